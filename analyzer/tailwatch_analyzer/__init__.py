@@ -1,0 +1,1 @@
+"""Turns stored telemetry into requests, spikes, incidents, pages and actions."""

@@ -1,0 +1,27 @@
+"""The entry point. A user's mistake ends in one line on stderr; tracebacks are for bugs."""
+
+import sys
+
+import typer
+
+from tailwatch.errors import UserError
+
+app = typer.Typer(
+    help="Find, explain and fix latency spikes in real-time ML inference.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _commands() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app()
+    except UserError as error:
+        sys.exit(f"tailwatch: {error}")

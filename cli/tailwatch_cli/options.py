@@ -1,0 +1,15 @@
+"""Options that several commands share. None means "take it from the config"."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+ConfigFile = Annotated[
+    Path | None, Option("--config", metavar="FILE", help="Config file. Default: ./tailwatch.toml.")
+]
+Data = Annotated[Path | None, Option(metavar="DIR", help="Data folder. Default: ./tailwatch-data.")]
+Host = Annotated[str | None, Option(help="Address to listen on. Default: 127.0.0.1.")]
+Port = Annotated[int | None, Option(help="Port of the dashboard and the API. Default: 8400.")]
+OtlpHttpPort = Annotated[int | None, Option(help="Port for OTLP over HTTP. Default: 4318.")]
+OtlpGrpcPort = Annotated[int | None, Option(help="Port for OTLP over gRPC. Default: 4317.")]

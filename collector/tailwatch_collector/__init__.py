@@ -1,0 +1,1 @@
+"""Takes in telemetry and stores it."""

@@ -1,0 +1,51 @@
+"""Names that the senders of telemetry and its readers must agree on."""
+
+from enum import StrEnum
+
+NS_PER_MS = 1_000_000
+NS_PER_S = 1_000_000_000
+
+
+class Stage(StrEnum):
+    """The parts of a request, in the order it meets them. They add up to its duration.
+
+    A span named after a stage is that stage, which is how the model server reports them.
+    """
+
+    NETWORK = "network"
+    ROUTING = "routing"
+    QUEUE = "queue"
+    FEATURES = "features"
+    PREPROCESS = "preprocess"
+    MODEL = "model"
+    POSTPROCESS = "postprocess"
+    SERIALIZE = "serialize"
+    OTHER = "other"
+
+
+class Attribute(StrEnum):
+    """Attributes that the model server puts on a request's span."""
+
+    MODEL = "model.name"
+    MODEL_VERSION = "model.version"
+    BATCH_SIZE = "batch.size"
+    QUEUE_DEPTH = "queue.depth"
+    ROUTING = "route.policy"
+    ROUTE = "http.route"
+    STATUS_CODE = "http.response.status_code"
+
+
+class Metric(StrEnum):
+    """Gauges that explanations read. A reading that cannot be taken is absent, never 0."""
+
+    # Of a host. They join to requests by `host.name`.
+    HOST_CPU = "system.cpu.utilization"  # 0 to 1, over all cores.
+    HOST_MEMORY = "system.memory.utilization"  # 0 to 1.
+    HOST_RUN_QUEUE = "system.cpu.run_queue.delay"  # Seconds waited for a core, per second.
+    GPU = "hw.gpu.utilization"  # 0 to 1, with the attribute `hw.id`.
+    GPU_MEMORY = "hw.gpu.memory.utilization"  # 0 to 1, with the attribute `hw.id`.
+
+    # Of a replica. They join to requests by service and `service.instance.id`.
+    REPLICA_CPU = "process.cpu.utilization"  # Cores used.
+    REPLICA_RUN_QUEUE = "process.cpu.run_queue.delay"  # Seconds waited for a core, per second.
+    CONTAINER_CPU = "k8s.container.cpu.limit.utilization"  # 1 is the container's limit.

@@ -1,0 +1,1 @@
+"""The Dash pages. They know the rest of tailwatch only through the JSON API."""

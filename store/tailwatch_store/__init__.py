@@ -1,0 +1,1 @@
+"""The data folder: the only code that knows DuckDB, Delta and SQLAlchemy."""

@@ -1,0 +1,119 @@
+"""The stored columns of the Delta tables. Times are Unix nanoseconds; ids are lower-case hex.
+
+Every row has a `seq`: the number of the collector's commit that brought it, or that brought the
+span it was derived from. Readers follow a table by `seq`, so late data is never missed.
+"""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from tailwatch.conventions import Stage
+
+TEXT, INT, REAL = pa.string(), pa.int64(), pa.float64()
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    name: str
+    columns: pa.Schema
+    first_ns: str  # The columns that say when a row begins and ends.
+    last_ns: str
+
+
+# From the resource. `environment`, `instance` and `host` are "" where the sender names none.
+ORIGIN = {"environment": TEXT, "service": TEXT, "instance": TEXT, "host": TEXT}
+
+SPANS = TableSpec(
+    "spans",
+    pa.schema(
+        {
+            "seq": INT,
+            "trace_id": TEXT,
+            "span_id": TEXT,
+            "parent_span_id": TEXT,  # Null for a root.
+            **ORIGIN,
+            "name": TEXT,
+            "kind": TEXT,  # internal, server, client, producer or consumer.
+            "start_ns": INT,
+            "end_ns": INT,
+            "failed": pa.bool_(),
+            "weight": REAL,  # How many spans this sampled one stands for.
+            "attributes": TEXT,  # JSON, as are `resource`, `events` and `links`.
+            "resource": TEXT,
+            "scope": TEXT,
+            "status_message": TEXT,
+            "events": TEXT,
+            "links": TEXT,
+        }
+    ),
+    "start_ns",
+    "end_ns",
+)
+
+METRICS = TableSpec(
+    "metrics",
+    pa.schema(
+        {
+            "seq": INT,
+            "name": TEXT,
+            "time_ns": INT,
+            "value": REAL,
+            **ORIGIN,
+            "unit": TEXT,
+            "attributes": TEXT,
+            "resource": TEXT,
+        }
+    ),
+    "time_ns",
+    "time_ns",
+)
+
+REQUESTS = TableSpec(
+    "requests",
+    pa.schema(
+        {
+            "seq": INT,
+            "trace_id": TEXT,
+            "span_id": TEXT,
+            **ORIGIN,
+            "route": TEXT,
+            "model": TEXT,
+            "model_version": TEXT,
+            "start_ns": INT,
+            "end_ns": INT,
+            "duration_ms": REAL,
+            "weight": REAL,
+            "failed": pa.bool_(),
+            "batch_size": INT,
+            **{f"{stage}_ms": REAL for stage in Stage},
+            "own_time_ms": REAL,  # The duration less the wait for other services.
+        }
+    ),
+    "start_ns",
+    "end_ns",
+)
+
+LINKS = TableSpec(
+    "links",
+    pa.schema(
+        {
+            "seq": INT,
+            "trace_id": TEXT,
+            "span_id": TEXT,  # The callee's.
+            "environment": TEXT,
+            "caller": TEXT,
+            "caller_instance": TEXT,
+            "callee": TEXT,
+            "callee_instance": TEXT,
+            "start_ns": INT,  # On the caller's clock.
+            "end_ns": INT,
+            "caller_ms": REAL,
+            "callee_ms": REAL,
+            "gap_ms": REAL,
+            "weight": REAL,
+        }
+    ),
+    "start_ns",
+    "end_ns",
+)
