@@ -43,7 +43,7 @@ class Gate:
         self.refuse_web_pages(headers)
         if is_loopback(self.host) and not self.tokens:
             return LOCAL_USER
-        offered = _secret(headers.get("authorization", ""))
+        offered = secret_in(headers.get("authorization", ""))
         for token in self.tokens:
             if hmac.compare_digest(offered, token.secret.get_secret_value().encode()):
                 if role not in GRANTS[token.role]:
@@ -65,7 +65,8 @@ class Gate:
             raise Denied(403, "A web page of another origin may not call tailwatch.")
 
 
-def _secret(authorization: str) -> bytes:
+def secret_in(authorization: str) -> bytes:
+    """The token in an Authorization header: a Bearer token, or the password of Basic."""
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() != "basic":
         return credentials.strip().encode(errors="replace")
