@@ -1,0 +1,114 @@
+"""The dashboard as an ASGI app: its frame, its routes and its response headers."""
+
+import logging
+from contextlib import suppress
+
+from dash import Dash, Input, Output, dcc, html
+from dash.development.base_component import Component
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse
+from starlette.types import ASGIApp
+
+from tailwatch.client import Client
+from tailwatch.errors import NotFound, UserError
+from tailwatch_dashboard import links
+from tailwatch_dashboard.backend import Backend
+from tailwatch_dashboard.pages import not_found
+from tailwatch_dashboard.pages.incident import page as incident
+from tailwatch_dashboard.pages.now import page as now
+
+log = logging.getLogger(__name__)
+
+INDEX = """<!DOCTYPE html>
+<html lang="en">
+<head>
+{%metas%}<title>{%title%}</title>
+<link rel="icon" href="/assets/logo.svg" type="image/svg+xml">{%css%}
+</head>
+<body>{%app_entry%}<footer>{%config%}{%scripts%}{%renderer%}</footer></body>
+</html>"""
+
+
+def create_app(api_url: str) -> ASGIApp:
+    """The dashboard of the JSON API at `api_url`. It needs no lifespan events."""
+    server = FastAPI(
+        openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False}
+    )
+    app = Dash(
+        __name__,
+        server=server,  # type: ignore[arg-type]
+        title="tailwatch",
+        update_title=None,
+        index_string=INDEX,
+        suppress_callback_exceptions=True,  # A page's components exist only while it is open.
+        add_log_handler=False,
+        on_error=lambda error: log.error("A dashboard callback failed", exc_info=error),
+        enable_mcp=False,
+        shared_storage=None,
+    )
+    app.enable_dev_tools(debug=False, dev_tools_disable_version_check=True)
+    app.layout = _frame()
+
+    backend = Backend(api_url)
+    now.register(app, backend)
+    incident.register(app, backend)
+
+    @app.callback(Output("page", "children"), Input("url", "pathname"))
+    async def open_page(path: str) -> Component:
+        return await backend.call(_page, path)
+
+    @server.get("/{path:path}")
+    async def deep_link(request: Request) -> Response:
+        if links.incident_id_in(request.url.path) is not None:
+            return HTMLResponse(app.index())
+        if "text/html" in request.headers.get("accept", ""):
+            return HTMLResponse(app.index(), 404)
+        return JSONResponse({"detail": "No such path. The API is described at /docs."}, 404)
+
+    _add_headers(app)
+    return server
+
+
+def _frame() -> Component:
+    brand = [html.Img(src="/assets/logo.svg", alt=""), html.Span("tailwatch")]
+    bar = [
+        dcc.Link(brand, href=links.NOW, className="brand"),
+        html.Nav([dcc.Link("Now", href=links.NOW)]),
+        html.Span(id="updated", className="updated"),
+    ]
+    return html.Div(
+        [
+            dcc.Location(id="url", refresh=False),
+            html.Header(bar, className="topbar"),
+            html.Div(id="lost", className="lost", role="alert"),
+            html.Main(id="page"),
+        ]
+    )
+
+
+def _page(client: Client, path: str) -> Component:
+    if path == links.NOW:
+        return now.layout()
+    incident_id = links.incident_id_in(path)
+    if incident_id is None:
+        return not_found.layout("There is no such page.")
+    with suppress(UserError):  # The page's own refresh says what is wrong, and keeps trying.
+        try:
+            client.incident(incident_id)
+        except NotFound:
+            return not_found.layout(f"There is no incident {incident_id}.")
+    return incident.layout(incident_id)
+
+
+def _add_headers(app: Dash) -> None:
+    # The browser itself refuses other hosts, and a page that frames this one to steal a click.
+    policy = (
+        f"default-src 'self'; script-src 'self' {' '.join(app.csp_hashes())}; "
+        "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'none'"
+    )
+
+    def add(response: Response) -> Response:
+        response.headers["Content-Security-Policy"] = policy
+        return response
+
+    app.backend.after_request(add)

@@ -1,0 +1,1 @@
+"""Plotly figures, as plain dictionaries: validating them would cost more than drawing them."""

@@ -1,0 +1,93 @@
+"""What replicas, hosts and GPUs did. A reading that is absent is named, and never drawn as 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+
+from tailwatch import api
+from tailwatch.conventions import Metric
+from tailwatch_dashboard.figures.timeline import (
+    BLUE,
+    GREEN,
+    PINK,
+    RED,
+    SKY,
+    Json,
+    Panel,
+    instant,
+    label,
+)
+
+COLOURS = (BLUE, GREEN, PINK, SKY)
+MOST_LINES = 4
+MOST_NAME_CHARS = 20
+GAP_STEPS = 4  # A line breaks where this many readings in a row are missing.
+
+
+@dataclass(frozen=True)
+class Reading:
+    title: str
+    unit: str
+    scale: float
+
+
+READINGS = {
+    Metric.REPLICA_RUN_QUEUE: Reading("Replica wait for a core", " ms/s", 1000),
+    Metric.REPLICA_CPU: Reading("Replica CPU, of one core", "%", 100),
+    Metric.CONTAINER_CPU: Reading("Container CPU, of its limit", "%", 100),
+    Metric.HOST_CPU: Reading("Host CPU", "%", 100),
+    Metric.HOST_RUN_QUEUE: Reading("Host wait for a core", " ms/s", 1000),
+    Metric.HOST_MEMORY: Reading("Host memory", "%", 100),
+    Metric.GPU: Reading("GPU use", "%", 100),
+    Metric.GPU_MEMORY: Reading("GPU memory", "%", 100),
+}
+
+
+def resource_panels(series: Sequence[api.MetricSeries], suspect: str | None) -> list[Panel]:
+    """`suspect` is the replica that the cause names. It is always drawn, and stands out."""
+    sources = sorted({one.source for one in series} - {suspect})
+    colours = {source: COLOURS[i % len(COLOURS)] for i, source in enumerate(sources)}
+    panels = []
+    for metric, reading in READINGS.items():
+        found = [one for one in series if one.name == metric and one.values]
+        found.sort(key=lambda one: (one.source != suspect, -max(one.values)))
+        shown = sorted(found[:MOST_LINES], key=lambda one: one.source)
+        if shown:
+            some = f" (top {len(shown)} of {len(found)})" if len(shown) < len(found) else ""
+            traces = [_line(one, reading, colours.get(one.source, RED)) for one in shown]
+            axis = {"ticksuffix": reading.unit, "hoverformat": ",.3~r"}
+            panels.append(Panel(reading.title + some, 52, traces, axis))
+    return panels
+
+
+def unavailable(series: Sequence[api.MetricSeries]) -> list[str]:
+    present = {one.name for one in series if one.values}
+    return [
+        reading.title.partition(",")[0]
+        for metric, reading in READINGS.items()
+        if metric not in present
+    ]
+
+
+def _line(series: api.MetricSeries, reading: Reading, colour: str) -> Json:
+    steps = [later - earlier for earlier, later in pairwise(series.times)]
+    longest_s = GAP_STEPS * median(step.total_seconds() for step in steps) if steps else 0
+    times: list[str] = []
+    values: list[float | None] = []
+    for index, (time, value) in enumerate(zip(series.times, series.values, strict=True)):
+        if index and steps[index - 1].total_seconds() > longest_s:
+            times.append(times[-1])
+            values.append(None)
+        times.append(instant(time))
+        values.append(round(value * reading.scale, 2))
+    name = series.source
+    if len(name) > MOST_NAME_CHARS:
+        name = "\N{HORIZONTAL ELLIPSIS}" + name[-MOST_NAME_CHARS:]  # Pods differ at the end.
+    return {
+        "name": label(name),
+        "x": times,
+        "y": values,
+        "mode": "lines" if steps else "markers",
+        "line": {"color": colour, "width": 2 if colour == RED else 1.25},
+    }

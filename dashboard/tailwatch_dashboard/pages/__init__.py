@@ -1,0 +1,1 @@
+"""The screens. Each has a `layout` and a `register` that adds its callbacks."""

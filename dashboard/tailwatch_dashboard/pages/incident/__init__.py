@@ -1,0 +1,1 @@
+"""Incident: what happened, why, and what to do about it."""

@@ -1,0 +1,125 @@
+"""The layout of Incident, and what fills it: the answer first, then the evidence."""
+
+from datetime import timedelta
+from typing import Any
+
+from dash import Dash, Input, State, dcc, html
+from dash.development.base_component import Component
+
+from tailwatch import api
+from tailwatch_dashboard import refresh
+from tailwatch_dashboard.backend import Backend
+from tailwatch_dashboard.figures.latency import latency_panel, traffic_panel
+from tailwatch_dashboard.figures.resources import resource_panels, unavailable
+from tailwatch_dashboard.figures.timeline import Mark, Window, timeline
+from tailwatch_dashboard.pages.incident import controls, evidence, record, remedy, results, summary
+from tailwatch_dashboard.refresh import Drawing, Moment
+from tailwatch_dashboard.widgets import card, graph, muted
+
+LEAST_MARGIN = timedelta(seconds=90)
+
+SLOTS = (
+    "incident-loading.hidden",
+    "incident-body.hidden",
+    "incident-results.children",
+    "incident-chart.figure",
+    "incident-chart.style",
+    "incident-unavailable.children",
+    "incident-evidence.children",
+    "incident-examples.children",
+    "incident-record.children",
+    *summary.SLOTS,
+    *remedy.SLOTS,
+    *controls.SLOTS,
+)
+
+
+def layout(incident_id: int) -> Component:
+    chart = card(
+        "Timeline",
+        graph("incident-chart"),
+        html.P(id="incident-unavailable", className="muted"),
+        hint="The incident is shaded. Drag to zoom, double-click to go back",
+    )
+    wide = [
+        chart,
+        html.Div(id="incident-examples"),
+        html.Div(id="incident-record", className="stack"),
+    ]
+    narrow = [html.Div(id="incident-evidence", className="stack"), controls.layout()]
+    body = [
+        html.Div([summary.heading(), remedy.accept_button()], className="row spread"),
+        html.Div(id="accept-outcome", role="status"),
+        html.Div([summary.cause_card(), remedy.fix_card()], className="columns level"),
+        html.Div(id="incident-results", className="stack"),
+        html.Div(
+            [html.Div(wide, className="stack"), html.Div(narrow, className="stack")],
+            className="columns",
+        ),
+    ]
+    return html.Div(
+        [
+            *refresh.parts("incident"),
+            dcc.Store(id="incident-id", data=str(incident_id)),  # JavaScript rounds large numbers.
+            html.Div(muted("Loading\N{HORIZONTAL ELLIPSIS}"), id="incident-loading"),
+            html.Div(body, id="incident-body", className="stack", hidden=True),
+        ],
+        key=f"incident-{incident_id}",
+        className="stack",
+    )
+
+
+def register(app: Dash, backend: Backend) -> None:
+    outcomes = [Input(f"{name}-outcome", "children") for name in ("fix", "accept", "controls")]
+    arguments = [State("incident-id", "data")]
+    refresh.register(app, backend, "incident", draw, SLOTS, arguments, also_on=outcomes)
+    remedy.register(app, backend)
+    controls.register(app, backend)
+
+
+def draw(moment: Moment, incident_id: str) -> Drawing:
+    client = moment.client
+    incident = client.incident(int(incident_id))
+    actions = client.actions(incident_id=incident.id, limit=10)
+    slots = {
+        "incident-loading.hidden": True,
+        "incident-body.hidden": False,
+        "incident-results.children": results.results(actions, moment.now),
+        "incident-evidence.children": evidence.cards(incident.explanation),
+        "incident-examples.children": evidence.examples(incident.explanation, moment.now),
+        "incident-record.children": record.cards(moment, incident),
+        **summary.draw(incident, moment.now),
+        **remedy.draw(moment, incident, actions),
+        **controls.draw(moment, incident.service),
+        **_chart(moment, incident, actions),
+    }
+    return Drawing(f"{incident.status.capitalize()}: {incident.service}", slots)
+
+
+def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) -> dict[str, Any]:
+    client, explanation = moment.client, incident.explanation
+    applied = [action.applied_at for action in actions if action.status == "applied"]
+    last = incident.ended_at or incident.last_data_at
+    margin = max(LEAST_MARGIN, (last - incident.started_at) / 2)
+    window = Window(incident.started_at - margin, min(moment.now, last + margin))
+    scope = (incident.service, window.start, window.end, incident.environment)
+    series, readings = client.latency(*scope), client.resources(*scope)
+    objectives = [
+        objective
+        for service in client.services()
+        if (service.name, service.environment) == (incident.service, incident.environment)
+        for objective in service.objectives
+    ]
+    suspect = explanation.causes[0].instance if explanation.causes else None
+    panels = [
+        latency_panel(series, explanation.normal, objectives, window, height_px=180),
+        traffic_panel(series),
+        *resource_panels(readings, suspect),
+    ]
+    marks = [Mark(incident.started_at, incident.ended_at or window.end)]
+    marks += [Mark(time, label=f"Action {n}") for n, time in enumerate(sorted(applied), 1)]
+    missing = ", ".join(unavailable(readings))
+    return {
+        "incident-unavailable.children": missing and f"Readings unavailable: {missing}.",
+        **timeline("incident-chart", panels, window, marks, str(incident.id)),
+    }

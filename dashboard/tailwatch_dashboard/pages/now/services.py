@@ -1,0 +1,85 @@
+"""The table of services."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from dash import dcc, html
+from dash.development.base_component import Component
+
+from tailwatch import api
+from tailwatch.api import ServiceState
+from tailwatch_dashboard import links, words
+from tailwatch_dashboard.widgets import Tone, muted, pill, table, two_lines
+
+MOST_ROWS = 15  # Dash takes about a second to draw 200, and the troubled ones come first.
+NOTABLE_RATIO = 2
+FAILING_ERROR_RATIO = 0.05
+
+STATES: dict[ServiceState, tuple[Tone, str]] = {
+    ServiceState.FIRING: ("bad", "Firing"),
+    ServiceState.SPIKING: ("warn", "Spiking"),
+    ServiceState.NO_DATA: ("quiet", "Silent"),
+    ServiceState.LEARNING: ("info", "Learning"),
+    ServiceState.HEALTHY: ("good", "Healthy"),
+}
+
+
+def is_failing(latency: api.Latency) -> bool:
+    return latency.errors > FAILING_ERROR_RATIO * latency.requests
+
+
+def service_table(
+    services: Sequence[api.Service], chosen: api.Service, wanted: str, now: datetime
+) -> list[Component]:
+    wanted = wanted.strip().casefold()
+    matching = [s for s in services if wanted in f"{s.name} {s.environment}".casefold()]
+    if not matching:
+        return [muted("No service matches the filter.")]
+    shown = matching[:MOST_ROWS]
+    several_environments = len({service.environment for service in services}) > 1
+    drawn = [
+        table(
+            ["Service", "State", ">p50", ">p90", ">p99", ">Traffic", ">Errors"],
+            [_row(service, several_environments, now) for service in shown],
+            marked=shown.index(chosen) if chosen in shown and len(services) > 1 else None,
+        )
+    ]
+    if len(matching) > len(shown):
+        drawn.append(muted(f"The worst {len(shown)} of {len(matching)}. Filter to find others."))
+    return drawn
+
+
+def _row(service: api.Service, with_environment: bool, now: datetime) -> list[Any]:
+    name = dcc.Link(service.name, href=links.service(service.name, service.environment))
+    state = [pill(*STATES[service.state])]
+    if service.state == ServiceState.NO_DATA:
+        state.append(html.Small(f"since {words.when(service.last_seen, now)}"))
+    errors = words.error_share(service.recent)
+    return [
+        [name, html.Small(service.environment)] if with_environment else name,
+        state,
+        *(_percentile(service, percentile) for percentile in words.PERCENTILES),
+        f"{words.number(service.rate_per_s)}/s",
+        html.Span(errors, className="ink bad") if is_failing(service.recent) else errors,
+    ]
+
+
+def _percentile(service: api.Service, percentile: int) -> list[Component]:
+    recent_ms = words.percentile_ms(service.recent, percentile)
+    usual_ms = words.percentile_ms(service.usual, percentile)
+    tone: Tone | None = None
+    notes = []
+    if recent_ms is None and service.recent.requests:
+        notes.append("too few requests")
+    elif recent_ms and usual_ms and recent_ms >= NOTABLE_RATIO * usual_ms:
+        tone = "warn"
+        notes.append(f"{words.factor(recent_ms / usual_ms)} usual {words.ms(usual_ms)}")
+    elif usual_ms is not None:
+        notes.append(f"usual {words.ms(usual_ms)}")
+    for objective in service.objectives:
+        if objective.percentile == percentile:
+            missed = objective.met is False
+            tone = "bad" if missed else tone
+            notes.append(f"{'over ' if missed else ''}SLO {words.ms(objective.limit_ms)}")
+    return two_lines(words.ms(recent_ms), " \N{MIDDLE DOT} ".join(notes), tone)

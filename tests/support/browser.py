@@ -1,0 +1,90 @@
+"""A real browser for tests: Chromium or Chrome on PATH, or the one named by TEST_BROWSER."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import Page, expect, sync_playwright
+
+from tailwatch.network import is_loopback
+
+NAMES = (
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+    "chrome",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
+TIMEOUT_MS = 30_000
+
+
+@dataclass
+class Tab:
+    page: Page
+    console_errors: list[str] = field(default_factory=list)
+    outside_requests: list[str] = field(default_factory=list)
+
+
+def find_browser():
+    """Without a browser the test is skipped, except in CI, where that would hide it for good."""
+    if named := os.environ.get("TEST_BROWSER"):
+        return shutil.which(named) or pytest.fail(f"TEST_BROWSER={named} is not a program.")
+    if found := next(filter(None, map(shutil.which, NAMES)), None):
+        return found
+    message = "No browser. Install Chromium or Chrome, or name one in TEST_BROWSER."
+    if os.environ.get("CI") == "true":
+        pytest.fail(message)
+    return pytest.skip(message)
+
+
+@contextmanager
+def open_browser():
+    path = find_browser()
+    expect.set_options(timeout=TIMEOUT_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=path,
+            args=["--disable-background-networking", "--no-proxy-server", "--disable-gpu"],
+        )
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextmanager
+def open_tab(browser, **options):
+    """A tab with its own cache. The block fails on a console error or a request to another host.
+
+    A test that expects a console error checks `console_errors` and then clears it.
+    """
+    with browser.new_context(**{"viewport": {"width": 1366, "height": 768}, **options}) as context:
+        context.set_default_timeout(TIMEOUT_MS)
+        tab = Tab(context.new_page())
+
+        def on_console(message):
+            if message.type == "error":
+                tab.console_errors.append(message.text)
+
+        def on_request(request):
+            host = urlsplit(request.url).hostname
+            if host and not is_loopback(host):
+                tab.outside_requests.append(request.url)
+
+        tab.page.on("console", on_console)
+        tab.page.on("pageerror", lambda error: tab.console_errors.append(str(error)))
+        tab.page.on("request", on_request)
+        yield tab
+        assert not tab.console_errors, f"console errors: {tab.console_errors}"
+        assert not tab.outside_requests, f"requests to other hosts: {tab.outside_requests}"
+
+
+@contextmanager
+def browser_page(**options):
+    """A browser with one tab, checked as by `open_tab`. Yields the Playwright page."""
+    with open_browser() as browser, open_tab(browser, **options) as tab:
+        yield tab.page
