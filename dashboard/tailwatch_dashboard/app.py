@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from dash import Dash, Input, Output, dcc, html
 from dash.development.base_component import Component
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi import FastAPI, Response
+from fastapi.responses import HTMLResponse
 from starlette.types import ASGIApp
 
 from tailwatch.client import Client
@@ -57,15 +57,8 @@ def create_app(api_url: str) -> ASGIApp:
     async def open_page(path: str) -> Component:
         return await backend.call(_page, path)
 
-    @server.get("/{path:path}")
-    async def deep_link(request: Request) -> Response:
-        if links.incident_id_in(request.url.path) is not None:
-            return HTMLResponse(app.index())
-        if "text/html" in request.headers.get("accept", ""):
-            return HTMLResponse(app.index(), 404)
-        return JSONResponse({"detail": "No such path. The API is described at /docs."}, 404)
-
-    _add_headers(app)
+    _add_headers(app)  # These hooks run last to first, so deep links get the headers too.
+    _serve_deep_links(app)
     return server
 
 
@@ -100,6 +93,21 @@ def _page(client: Client, path: str) -> Component:
     return incident.layout(incident_id)
 
 
+def _serve_deep_links(app: Dash) -> None:
+    """Dash's own catch-all needs lifespan events, and answers 200 to a mistyped API path."""
+
+    def serve(response: Response) -> Response:
+        request = app.backend.request_adapter()
+        if response.status_code != 404:
+            return response
+        if links.incident_id_in(request.path) is not None:
+            return HTMLResponse(app.index())
+        wants_page = "text/html" in request.headers.get("accept", "")
+        return HTMLResponse(app.index(), 404) if wants_page else response
+
+    app.backend.after_request(serve)
+
+
 def _add_headers(app: Dash) -> None:
     # The browser itself refuses other hosts, and a page that frames this one to steal a click.
     policy = (
@@ -109,6 +117,9 @@ def _add_headers(app: Dash) -> None:
 
     def add(response: Response) -> Response:
         response.headers["Content-Security-Policy"] = policy
+        request = app.backend.request_adapter()
+        if request.path.startswith("/assets/") and "m" in request.args:  # Its modification time.
+            response.headers["Cache-Control"] = "max-age=31536000, immutable"
         return response
 
     app.backend.after_request(add)

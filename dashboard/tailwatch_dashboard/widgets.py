@@ -91,7 +91,7 @@ def spike_table(spikes: Sequence[api.Spike], now: datetime) -> Component:
         )
         for spike in spikes
     ]
-    return table(["Began", ">Lasted", "What", "Became"], rows)
+    return table(["Began", "Lasted", "What", "Became"], rows)
 
 
 def graph(graph_id: str) -> Component:

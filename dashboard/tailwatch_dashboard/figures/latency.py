@@ -30,7 +30,7 @@ def latency_panel(
 ) -> Panel:
     """On a log scale, where a hundredfold spike does not flatten the baseline."""
     times = [instant(point.time) for point in series.points]
-    ends = [instant(window.start), instant(window.end)]
+    ends = [min([*times, instant(window.start)]), instant(window.end)]
     traces = _band(usual, ends)
     for percentile in words.PERCENTILES:
         values = [words.percentile_ms(point, percentile) for point in series.points]
@@ -110,7 +110,8 @@ def _band(usual: api.Latency, ends: list[str]) -> list[Json]:
 
 
 def _log_axis(values_ms: list[float]) -> Json:
-    low, high = math.log10(min(values_ms)) - 0.15, math.log10(max(values_ms)) + 0.2
+    low, high = math.log10(min(values_ms)) - 0.15, math.log10(max(values_ms)) + 0.1
+    high += (high - low) / 10  # Room for the labels of actions.
     steps = (1,) if high - low > 3 else (1, 2, 5) if high - low > 1 else (1, 1.5, 2, 3, 5, 7)
     powers = range(math.floor(low), math.ceil(high))
     ticks = [step * 10**power for power in powers for step in steps]

@@ -10,7 +10,7 @@ from tailwatch.conventions import Metric
 from tailwatch_dashboard.figures.timeline import (
     BLUE,
     GREEN,
-    PINK,
+    GREY,
     RED,
     SKY,
     Json,
@@ -19,7 +19,7 @@ from tailwatch_dashboard.figures.timeline import (
     label,
 )
 
-COLOURS = (BLUE, GREEN, PINK, SKY)
+COLOURS = (BLUE, GREEN, SKY, GREY)
 MOST_LINES = 4
 MOST_NAME_CHARS = 20
 GAP_STEPS = 4  # A line breaks where this many readings in a row are missing.
@@ -30,24 +30,23 @@ class Reading:
     title: str
     unit: str
     scale: float
+    bounded: bool = False  # It cannot pass 100%, so its axis always ends there.
 
 
 READINGS = {
     Metric.REPLICA_RUN_QUEUE: Reading("Replica wait for a core", " ms/s", 1000),
     Metric.REPLICA_CPU: Reading("Replica CPU, of one core", "%", 100),
     Metric.CONTAINER_CPU: Reading("Container CPU, of its limit", "%", 100),
-    Metric.HOST_CPU: Reading("Host CPU", "%", 100),
+    Metric.HOST_CPU: Reading("Host CPU", "%", 100, bounded=True),
     Metric.HOST_RUN_QUEUE: Reading("Host wait for a core", " ms/s", 1000),
-    Metric.HOST_MEMORY: Reading("Host memory", "%", 100),
-    Metric.GPU: Reading("GPU use", "%", 100),
-    Metric.GPU_MEMORY: Reading("GPU memory", "%", 100),
+    Metric.HOST_MEMORY: Reading("Host memory", "%", 100, bounded=True),
+    Metric.GPU: Reading("GPU use", "%", 100, bounded=True),
+    Metric.GPU_MEMORY: Reading("GPU memory", "%", 100, bounded=True),
 }
 
 
 def resource_panels(series: Sequence[api.MetricSeries], suspect: str | None) -> list[Panel]:
     """`suspect` is the replica that the cause names. It is always drawn, and stands out."""
-    sources = sorted({one.source for one in series} - {suspect})
-    colours = {source: COLOURS[i % len(COLOURS)] for i, source in enumerate(sources)}
     panels = []
     for metric, reading in READINGS.items():
         found = [one for one in series if one.name == metric and one.values]
@@ -55,8 +54,13 @@ def resource_panels(series: Sequence[api.MetricSeries], suspect: str | None) -> 
         shown = sorted(found[:MOST_LINES], key=lambda one: one.source)
         if shown:
             some = f" (top {len(shown)} of {len(found)})" if len(shown) < len(found) else ""
-            traces = [_line(one, reading, colours.get(one.source, RED)) for one in shown]
-            axis = {"ticksuffix": reading.unit, "hoverformat": ",.3~r"}
+            traces = [
+                _line(one, reading, RED if one.source == suspect else colour)
+                for one, colour in zip(shown, COLOURS, strict=False)
+            ]
+            axis: Json = {"ticksuffix": reading.unit, "hoverformat": ",.3~r"}
+            if reading.bounded:
+                axis |= {"range": [0, 104], "tickvals": [0, 100]}
             panels.append(Panel(reading.title + some, 52, traces, axis))
     return panels
 
@@ -88,6 +92,7 @@ def _line(series: api.MetricSeries, reading: Reading, colour: str) -> Json:
         "name": label(name),
         "x": times,
         "y": values,
+        "hovertemplate": "%{y}",
         "mode": "lines" if steps else "markers",
         "line": {"color": colour, "width": 2 if colour == RED else 1.25},
     }

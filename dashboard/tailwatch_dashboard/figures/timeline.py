@@ -9,20 +9,18 @@ from typing import Any
 Json = dict[str, Any]
 
 # From Okabe and Ito's palette for colour-blind readers; these read on light and on dark.
-BLUE, ORANGE, GREEN, PINK, SKY, RED = (
-    "#2f86d0",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-)
+BLUE = "#2f86d0"
+ORANGE = "#e69f00"
+GREEN = "#009e73"
+PINK = "#cc79a7"
+SKY = "#56b4e9"
+RED = "#d55e00"
 GREY = "#8a93a3"
 GRID = "rgba(138,147,163,0.18)"
 CLEAR = "rgba(0,0,0,0)"
 FONT = "Inter, system-ui, sans-serif"
 
-HEADING_PX = 34
+HEADING_PX = 38
 AXIS_PX = 40
 LEFT_PX = 64
 
@@ -110,9 +108,7 @@ def _layout(panels: int, subject: str) -> Json:
         "margin": {"l": LEFT_PX, "r": 8, "t": 0, "b": AXIS_PX, "autoexpand": False},
         "showlegend": True,
         "hovermode": "x unified",
-        "hoversubplots": "axis",
         "hoverlabel": {"namelength": 48},
-        "barmode": "overlay",
         "annotations": [],
         "shapes": [],
         # It has no range: a range that moves with each refresh would undo the user's zoom.

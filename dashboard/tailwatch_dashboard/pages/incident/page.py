@@ -28,6 +28,7 @@ SLOTS = (
     "incident-evidence.children",
     "incident-examples.children",
     "incident-record.children",
+    "incident-deliveries.children",
     *summary.SLOTS,
     *remedy.SLOTS,
     *controls.SLOTS,
@@ -46,7 +47,11 @@ def layout(incident_id: int) -> Component:
         html.Div(id="incident-examples"),
         html.Div(id="incident-record", className="stack"),
     ]
-    narrow = [html.Div(id="incident-evidence", className="stack"), controls.layout()]
+    narrow = [
+        html.Div(id="incident-evidence", className="stack"),
+        controls.layout(),
+        html.Div(id="incident-deliveries"),
+    ]
     body = [
         html.Div([summary.heading(), remedy.accept_button()], className="row spread"),
         html.Div(id="accept-outcome", role="status"),
@@ -88,6 +93,7 @@ def draw(moment: Moment, incident_id: str) -> Drawing:
         "incident-evidence.children": evidence.cards(incident.explanation),
         "incident-examples.children": evidence.examples(incident.explanation, moment.now),
         "incident-record.children": record.cards(moment, incident),
+        "incident-deliveries.children": record.deliveries(moment, incident),
         **summary.draw(incident, moment.now),
         **remedy.draw(moment, incident, actions),
         **controls.draw(moment, incident.service),

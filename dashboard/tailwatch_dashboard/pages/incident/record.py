@@ -32,7 +32,11 @@ def cards(moment: Moment, incident: api.Incident) -> list[Component]:
         others = [spike for spike in spikes if spike.incident_id != incident.id][:MOST_ROWS]
         body = spike_table(others, moment.now) if others else muted("This is the first.")
         drawn.append(card("Other spikes of this pattern", body))
-    return [*drawn, card("Webhook deliveries", _deliveries(moment, incident))]
+    return drawn
+
+
+def deliveries(moment: Moment, incident: api.Incident) -> Component:
+    return card("Webhook deliveries", _deliveries(moment, incident))
 
 
 def _rules(alerts: list[api.Alert], now: datetime) -> Component:
@@ -49,12 +53,12 @@ def _rules(alerts: list[api.Alert], now: datetime) -> Component:
         for alert in shown[:MOST_ROWS]
     ]
     hint = f"{len(rows)} of {len(alerts)}" if len(rows) < len(alerts) else ""
-    return card("Broken rules", table(["Began", ">Lasted", "Rule"], rows), hint=hint)
+    return card("Broken rules", table(["Began", "Lasted", "Rule"], rows), hint=hint)
 
 
 def _deliveries(moment: Moment, incident: api.Incident) -> Component:
-    deliveries = moment.client.deliveries(incident.id)
-    if not deliveries:
+    sent = moment.client.deliveries(incident.id)
+    if not sent:
         if moment.status.webhooks:
             return muted("None was sent for this incident.")
         return muted(prose("Nobody was told. To page on-call, add a `[[webhook]]` to the config."))
@@ -66,9 +70,9 @@ def _deliveries(moment: Moment, incident: api.Incident) -> Component:
             pill(*_state(delivery)),
             delivery.attempts,
         )
-        for delivery in deliveries
+        for delivery in sent
     ]
-    return table(["Queued", "To", "Notice", "State", ">Attempts"], rows)
+    return table(["Queued", "To", "Notice", "State", ">Tries"], rows)
 
 
 def _state(delivery: api.Delivery) -> tuple[Tone, str]:

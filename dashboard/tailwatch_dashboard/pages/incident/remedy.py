@@ -102,7 +102,7 @@ def _proposal(
         return [html.H3("Nothing now: it is over"), *again], None
     if any(action.measuring for action in applied):
         # A second change now would spoil the comparison for the first.
-        watch = html.P("Latency before and after the change is compared below, as requests come.")
+        watch = html.P("Latency before and after the change is compared live, below.")
         return [html.H3("Watch the effect"), watch], None
     if incident.service not in moment.status.targets:
         how = "tailwatch can apply fixes to a `tailwatch serve` that is listed as a `[[target]]`."

@@ -41,7 +41,7 @@ def resolved_incidents(incidents: Sequence[api.Incident], now: datetime) -> Comp
         )
         for incident in incidents
     ]
-    return table(["Began", ">Lasted", "What", "Details"], rows)
+    return table(["Began", "Lasted", "What", "Details"], rows)
 
 
 def _card(incident: api.Incident, now: datetime) -> Component:

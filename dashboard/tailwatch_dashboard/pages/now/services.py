@@ -12,7 +12,7 @@ from tailwatch.api import ServiceState
 from tailwatch_dashboard import links, words
 from tailwatch_dashboard.widgets import Tone, muted, pill, table, two_lines
 
-MOST_ROWS = 15  # Dash takes about a second to draw 200, and the troubled ones come first.
+MOST_ROWS = 12  # Each row costs the browser time at every refresh, and the troubled come first.
 NOTABLE_RATIO = 2
 FAILING_ERROR_RATIO = 0.05
 
