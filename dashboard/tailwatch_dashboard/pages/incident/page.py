@@ -110,15 +110,13 @@ def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) ->
     window = Window(incident.started_at - margin, min(moment.now, last + margin))
     scope = (incident.service, window.start, window.end, incident.environment)
     series, readings = client.latency(*scope), client.resources(*scope)
-    objectives = [
-        objective
-        for service in client.services()
-        if (service.name, service.environment) == (incident.service, incident.environment)
-        for objective in service.objectives
-    ]
+    usual, objectives = explanation.normal, []
+    for service in client.services():
+        if (service.name, service.environment) == (incident.service, incident.environment):
+            usual, objectives = usual if usual.p50_ms else service.usual, service.objectives
     suspect = explanation.causes[0].instance if explanation.causes else None
     panels = [
-        latency_panel(series, explanation.normal, objectives, window, height_px=180),
+        latency_panel(series, usual, objectives, window, height_px=180),
         traffic_panel(series),
         *resource_panels(readings, suspect),
     ]

@@ -94,7 +94,7 @@ def _proposal(
     moment: Moment, incident: api.Incident, actions: list[api.Action]
 ) -> tuple[list[Component], api.Fix | None]:
     causes = incident.explanation.causes
-    unexplained = "Compare the stages and the example traces below, and check what was deployed."
+    unexplained = "Look on the timeline for what else changed, and check what was deployed."
     advice = html.P(prose(causes[0].advice if causes else unexplained))
     applied = [action for action in actions if action.status == "applied"]
     if incident.status == "resolved":

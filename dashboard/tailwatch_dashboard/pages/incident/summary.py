@@ -40,15 +40,12 @@ def cause_card() -> Component:
 
 def draw(incident: api.Incident, now: datetime) -> dict[str, Any]:
     explanation = incident.explanation
-    title = explanation.causes[0].title if explanation.causes else "Cannot tell yet"
-    if incident.ended_at and not explanation.causes:
-        title = "Cannot tell"
     return {
         "incident-status.children": incident_pill(incident),
         "incident-title.children": incident.summary,
         "incident-age.children": _age(incident, now),
         "incident-facts.children": _facts(incident, now),
-        "incident-cause.children": [html.H3(title), html.P(explanation.summary)],
+        "incident-cause.children": _cause(explanation),
         "incident-change.children": _change(explanation),
         "incident-pattern.children": _pattern(incident.pattern, now),
     }
@@ -75,6 +72,14 @@ def _facts(incident: api.Incident, now: datetime) -> list[Component]:
         silent = f"No traces since {words.when(incident.last_data_at, now)}, so it stays open"
         facts.append(html.Span(silent, className="ink warn"))
     return [html.Span(fact) for fact in facts if fact]
+
+
+def _cause(explanation: api.Explanation) -> list[Component]:
+    """A cause's sentence names it, and gives the evidence after a colon."""
+    if not explanation.causes:
+        return [html.H3("Cannot tell"), html.P(explanation.summary)]
+    name, colon, evidence = explanation.summary.partition(": ")
+    return [html.H3(name + colon), html.P(evidence)]
 
 
 def _change(explanation: api.Explanation) -> list[Component]:

@@ -39,9 +39,6 @@ def _worst(
 
     if firing:
         blamed = _are([incident.service for incident in firing])
-        causes = firing[0].explanation.causes
-        if len(firing) == 1 and causes:
-            return "bad", f"{blamed} slow: {causes[0].title}."
         return "bad", f"{blamed} slow, with {words.count(len(firing), 'open incident')}."
     if stale:
         return "warn", "Cannot tell whether anything is wrong: the analyzer is behind."
