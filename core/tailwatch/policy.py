@@ -30,6 +30,7 @@ class Policy(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
         10_000, gt=0, le=3_600_000, description="Deadline of a request that brings none."
     )
     max_queue: int = Field(4096, ge=1, le=1_000_000, description="Most requests waiting in all.")
+    max_queue_bytes: int = Field(256 << 20, ge=1, description="Most bytes of their bodies.")
 
 
 class PolicyUpdate(BaseModel, frozen=True, extra="forbid"):
@@ -49,3 +50,4 @@ class ServerState(BaseModel, frozen=True):
     revision: int
     policy: Policy
     replicas: list[ReplicaState]
+    waiting: int = Field(0, description="Requests queued, for one replica or for any.")
