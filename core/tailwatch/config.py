@@ -86,6 +86,9 @@ class Token(Section, frozen=True):
 
 class Collector(Section, frozen=True):
     max_body_bytes: int = Field(64 << 20, ge=1024, description="Largest export, once inflated.")
+    max_queue_bytes: int = Field(
+        256 << 20, ge=1024, le=256 << 20, description="Most telemetry that may wait for a commit."
+    )
     keep_sensitive: bool = Field(False, description="Store prompts, completions and credentials.")
     sample_host: bool = Field(True, description="Sample this machine's CPU, memory and GPUs.")
 
@@ -95,6 +98,8 @@ class Serve(Section, frozen=True):
     host: str = "127.0.0.1"
     port: Port = 8500
     replicas: int = Field(1, ge=1, le=256)
+    threads: int = Field(1, ge=1, le=256, description="Threads of each replica's model calls.")
+    max_body_bytes: int = Field(16 << 20, ge=1024, description="Largest request.")
     otlp: HttpUrl | None = Field(None, description="Base URL of an OTLP/HTTP collector.")
     otlp_token: SecretStr | None = Field(None, description="An ingest token of that collector.")
     policy: Policy = Policy()

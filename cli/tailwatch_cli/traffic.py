@@ -1,0 +1,221 @@
+"""Open-loop load: requests leave on a schedule, whatever the server does.
+
+Latency counts from the scheduled time, so a stall is charged to every request that it delays. A
+generator that waited for each reply would send less during a stall, and hide it.
+"""
+
+import errno
+import itertools
+import math
+import random
+import select
+import selectors
+import socket
+import time
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import httptools
+import httpx
+
+from tailwatch.errors import UserError
+
+# Outcomes that are not HTTP statuses.
+TIMED_OUT = -1
+BROKEN = -2  # The connection was refused or lost.
+
+MAX_CONNECTIONS = 200  # Within the smallest common limit on open files, 256.
+MAX_REQUESTS = 5_000_000  # Of one `measure`.
+
+
+class Sample(NamedTuple):
+    scheduled_s: float  # From the start of the run.
+    latency_ms: float
+    status: int
+
+
+@dataclass(frozen=True)
+class Load:
+    started_unix_s: float
+    samples: list[Sample]  # In the order of the schedule.
+
+    def between(self, from_s: float, to_s: float = math.inf) -> "Load":
+        return Load(
+            self.started_unix_s, [s for s in self.samples if from_s <= s.scheduled_s < to_s]
+        )
+
+    @property
+    def answered_ratio(self) -> float:
+        return sum(sample.status == 200 for sample in self.samples) / len(self.samples)
+
+    def percentile_ms(self, percentile: float) -> float:
+        """By nearest rank. A request with no answer counts as infinitely slow."""
+        ordered = sorted(s.latency_ms if s.status == 200 else math.inf for s in self.samples)
+        return ordered[max(0, math.ceil(percentile * len(ordered) / 100) - 1)]
+
+
+def poisson(rate_per_s: float, duration_s: float, seed: int = 0) -> Iterator[float]:
+    """Arrival times in seconds from the start."""
+    if not (0 < rate_per_s < math.inf and 0 < duration_s < math.inf):
+        raise UserError("The rate and the duration must be finite and above 0.")
+    gaps = map(random.Random(seed).expovariate, itertools.repeat(rate_per_s))
+    return itertools.takewhile(lambda at_s: at_s < duration_s, itertools.accumulate(gaps))
+
+
+def measure(
+    url: str, bodies: Sequence[bytes], arrivals_s: Iterable[float], timeout_s: float = 5
+) -> Load:
+    """POST the bodies in turn at the given times, and return what became of each request."""
+    schedule = sorted(itertools.islice(arrivals_s, MAX_REQUESTS + 1))
+    if not 0 < len(schedule) <= MAX_REQUESTS:
+        raise UserError(f"A run has 1 to {MAX_REQUESTS} requests. Change the rate or the duration.")
+    generator = Generator(url, bodies, timeout_s)
+    return Load(time.time(), sorted(generator.run(schedule)))
+
+
+def sustain(
+    url: str, bodies: Sequence[bytes], rate_per_s: float, duration_s: float = 86_400, seed: int = 0
+) -> None:
+    """Send Poisson traffic and keep nothing: a target for `start_child`."""
+    deque(Generator(url, bodies).run(poisson(rate_per_s, duration_s, seed)), maxlen=0)
+
+
+class Connection:
+    """Keep-alive, with at most one request in flight."""
+
+    def __init__(self, family: int) -> None:
+        self.socket = socket.socket(family)
+        self.socket.setblocking(False)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.parser = httptools.HttpResponseParser(self)
+        self.unsent = b""
+        self.status = 0
+        self.reusable = True
+
+    def on_message_complete(self) -> None:
+        self.status = self.parser.get_status_code()
+        self.reusable = self.parser.should_keep_alive()
+
+
+class Generator:
+    """One run, on a bare selector: an event loop's timers are a millisecond coarse."""
+
+    def __init__(self, url: str, bodies: Sequence[bytes], timeout_s: float = 5) -> None:
+        if not bodies:
+            raise UserError("There is no request body to send. Give at least one.")
+        try:
+            target = httpx.URL(url)
+            if target.scheme != "http":
+                raise httpx.InvalidURL("it must begin with http://")
+            found = socket.getaddrinfo(target.host, target.port or 80, type=socket.SOCK_STREAM)
+        except (httpx.InvalidURL, OSError) as error:
+            raise UserError(f"Cannot send to {url}: {error}. Check the URL.") from None
+        # IPv4 first: `localhost` has both kinds of address, and servers default to that one.
+        first = min(found, key=lambda entry: entry[0])
+        self._family, self._address = first[0], first[4]
+        head = b"POST %b HTTP/1.1\r\nhost: %b\r\n" % (target.raw_path, target.netloc)
+        head += b"content-type: application/json\r\n"
+        self._requests = itertools.cycle(
+            [b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies]
+        )
+        self._timeout_s = timeout_s
+        self._selector = selectors.DefaultSelector()
+        self._idle: list[Connection] = []
+        self._busy: OrderedDict[Connection, float] = OrderedDict()  # To scheduled times, in order.
+        self._ended: list[Sample] = []
+        self._started_s = 0.0
+
+    def run(self, arrivals_s: Iterable[float]) -> Iterator[Sample]:
+        """Yield each request as it ends. Arrival times must not go back."""
+        schedule = iter(arrivals_s)
+        due_s = next(schedule, math.inf)
+        self._started_s = time.monotonic()
+        try:
+            while due_s < math.inf or self._busy:
+                self._expire()
+                # With every connection busy the schedule falls behind, and the latencies say so.
+                now_s = self._now_s()
+                while due_s <= now_s and len(self._busy) < MAX_CONNECTIONS:
+                    self._send(due_s)
+                    due_s = next(schedule, math.inf)
+                wake_s = due_s if len(self._busy) < MAX_CONNECTIONS else math.inf
+                if self._busy:
+                    wake_s = min(wake_s, next(iter(self._busy.values())) + self._timeout_s)
+                if wake_s < math.inf:
+                    self._poll(wake_s - self._now_s())
+                yield from self._ended
+                self._ended.clear()
+        finally:
+            for connection in (*self._idle, *self._busy):
+                connection.socket.close()
+            self._selector.close()
+
+    def _now_s(self) -> float:
+        return time.monotonic() - self._started_s
+
+    def _expire(self) -> None:
+        cutoff_s = self._now_s() - self._timeout_s
+        while self._busy and self._busy[oldest := next(iter(self._busy))] <= cutoff_s:
+            self._end(oldest, TIMED_OUT, close=True)
+
+    def _poll(self, wait_s: float) -> None:
+        # epoll rounds a wait up to a millisecond; select on the epoll object does not.
+        select.select([self._selector], [], [], max(wait_s, 0))
+        for key, events in self._selector.select(0):
+            if events & selectors.EVENT_READ:
+                self._read(key.data)
+            else:
+                self._write(key.data)
+
+    def _send(self, due_s: float) -> None:
+        if (late_s := self._now_s() - due_s) >= self._timeout_s:
+            self._ended.append(Sample(due_s, late_s * 1000, TIMED_OUT))
+            return
+        if self._idle:
+            connection = self._idle.pop()
+        else:
+            connection = Connection(self._family)
+            connection.socket.connect_ex(self._address)  # A failure shows in the write.
+            self._selector.register(connection.socket, selectors.EVENT_READ, connection)
+        self._busy[connection] = due_s
+        connection.status, connection.unsent = 0, next(self._requests)
+        self._write(connection)
+
+    def _write(self, connection: Connection) -> None:
+        try:
+            connection.unsent = connection.unsent[connection.socket.send(connection.unsent) :]
+        except OSError as error:
+            if error.errno not in (errno.EAGAIN, errno.ENOTCONN):  # Full, or still connecting.
+                self._end(connection, BROKEN, close=True)
+                return
+        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if connection.unsent else 0)
+        self._selector.modify(connection.socket, events, connection)
+
+    def _read(self, connection: Connection) -> None:
+        try:
+            data = connection.socket.recv(1 << 16)
+            connection.parser.feed_data(data)
+        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade):
+            data = b""
+        if connection not in self._busy:
+            self._idle.remove(connection)
+            self._close(connection)
+        elif not data:
+            self._end(connection, BROKEN, close=True)
+        elif connection.status >= 200:
+            close = bool(connection.unsent) or not connection.reusable
+            self._end(connection, connection.status, close=close)
+
+    def _end(self, connection: Connection, status: int, *, close: bool) -> None:
+        due_s = self._busy.pop(connection)
+        self._ended.append(Sample(due_s, (self._now_s() - due_s) * 1000, status))
+        if close:
+            self._close(connection)
+        else:
+            self._idle.append(connection)
+
+    def _close(self, connection: Connection) -> None:
+        self._selector.unregister(connection.socket)
+        connection.socket.close()
