@@ -1,0 +1,93 @@
+"""The demo's model: a network that reads scikit-learn's handwritten digits.
+
+Its hidden layers are wide and random, and only the last layer is fitted (an extreme learning
+machine). That trains in seconds, yet has 8.5 million weights. One row costs about a millisecond,
+most of it spent reading them, so a batch costs little more than a row.
+"""
+
+import json
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
+from sklearn.datasets import load_digits
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import train_test_split
+
+NAME = "digits"
+HIDDEN = (2048, 2048, 2048)
+BRIGHTEST = 16
+
+Matrix = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class DemoModel:
+    path: Path
+    accuracy: float  # On images that it was not trained on.
+    bodies: list[bytes]  # An inference request for each of those images.
+    labels: list[int]  # The right answer to each request.
+
+
+def train(folder: Path, hidden: tuple[int, ...] = HIDDEN, seed: int = 0) -> DemoModel:
+    """Train the model and write it to `folder` as digits.onnx."""
+    images, digits = load_digits(return_X_y=True)
+    seen, held_out, seen_digits, held_out_digits = train_test_split(
+        images.astype(np.float32), digits, test_size=0.2, stratify=digits, random_state=seed
+    )
+    random = np.random.default_rng(seed)
+    # He's scale keeps the size of the activations the same from layer to layer.
+    layers = [
+        random.standard_normal((rows, columns), np.float32) * np.float32((2 / rows) ** 0.5)
+        for rows, columns in pairwise((images.shape[1], *hidden))
+    ]
+    layers[0] /= BRIGHTEST
+    head = RidgeClassifier().fit(_features(seen, layers), seen_digits)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{NAME}.onnx"
+    onnx.save(_to_onnx(layers, head.coef_.T, head.intercept_), path)
+    accuracy = float(head.score(_features(held_out, layers), held_out_digits))
+    return DemoModel(path, accuracy, list(map(_body, held_out)), held_out_digits.tolist())
+
+
+def _features(images: Matrix, layers: list[Matrix]) -> Matrix:
+    for weights in layers:
+        images = np.maximum(images @ weights, 0)
+    return images
+
+
+def _to_onnx(layers: list[Matrix], head: Matrix, bias: Matrix) -> onnx.ModelProto:
+    constants = {"head": head, "bias": bias}
+    nodes, last = [], "pixels"
+    for index, weights in enumerate(layers):
+        constants[f"weights{index}"] = weights
+        nodes.append(helper.make_node("MatMul", [last, f"weights{index}"], [f"sum{index}"]))
+        nodes.append(helper.make_node("Relu", [f"sum{index}"], [last := f"hidden{index}"]))
+    nodes.append(helper.make_node("Gemm", [last, "head", "bias"], ["scores"]))
+    nodes.append(helper.make_node("ArgMax", ["scores"], ["digit"], axis=1, keepdims=0))
+    graph = helper.make_graph(
+        nodes,
+        NAME,
+        [helper.make_tensor_value_info("pixels", TensorProto.FLOAT, ["rows", len(layers[0])])],
+        [
+            helper.make_tensor_value_info("digit", TensorProto.INT64, ["rows"]),
+            helper.make_tensor_value_info("scores", TensorProto.FLOAT, ["rows", len(bias)]),
+        ],
+        [numpy_helper.from_array(v.astype(np.float32), name) for name, v in constants.items()],
+    )
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+
+
+def _body(image: Matrix) -> bytes:
+    tensor = {
+        "name": "pixels",
+        "datatype": "FP32",
+        "shape": [1, len(image)],
+        "data": image.tolist(),
+    }
+    return json.dumps({"inputs": [tensor]}).encode()
