@@ -63,6 +63,29 @@ METRICS = TableSpec(
             "unit": TEXT,
             "attributes": TEXT,
             "resource": TEXT,
+            "scope": TEXT,
+            # Only a gauge or a sum has a `value`. A number that is not finite is null.
+            "type": TEXT,  # gauge, sum, histogram, exponential_histogram or summary.
+            "temporality": TEXT,  # delta or cumulative; null for a gauge.
+            "monotonic": pa.bool_(),
+            "start_ns": INT,  # Where the interval that a point covers begins.
+            "count": INT,
+            "sum": REAL,
+            "min": REAL,
+            "max": REAL,
+            "bounds": pa.list_(REAL),  # Upper bounds; `bucket_counts` has one more, for overflow.
+            "bucket_counts": pa.list_(INT),
+            # Exponential bucket i is (b^(offset + i), b^(offset + i + 1)], where b = 2^2^-scale.
+            "scale": INT,
+            "zero_count": INT,
+            "zero_threshold": REAL,
+            "positive_offset": INT,
+            "positive_counts": pa.list_(INT),
+            "negative_offset": INT,
+            "negative_counts": pa.list_(INT),
+            "quantiles": pa.list_(REAL),
+            "quantile_values": pa.list_(REAL),
+            "exemplars": TEXT,  # JSON.
         }
     ),
     "time_ns",

@@ -1,0 +1,1 @@
+"""Samples the CPU, memory and GPUs of the machine that it runs on."""

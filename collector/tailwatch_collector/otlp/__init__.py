@@ -1,0 +1,1 @@
+"""OTLP: its two transports, its two encodings, and its messages as rows."""

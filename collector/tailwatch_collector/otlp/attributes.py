@@ -1,0 +1,77 @@
+"""OTLP attributes as values of strict JSON, one at a time."""
+
+import base64
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import orjson
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+
+from tailwatch_collector.otlp import privacy
+
+# For each column: the resource attributes that fill it, best first, and its value without them.
+ORIGIN = {
+    "environment": (("deployment.environment.name", "deployment.environment"), ""),
+    "service": (("service.name",), "unknown_service"),
+    "instance": (("service.instance.id", "k8s.pod.name", "host.name"), ""),
+    "host": (("host.name",), ""),
+}
+
+
+def to_json(value: Any) -> str:
+    return orjson.dumps(value).decode()
+
+
+@dataclass(frozen=True)
+class Attributes:
+    keep_sensitive: bool
+
+    def keeps(self, key: str) -> bool:
+        return self.keep_sensitive or not privacy.is_sensitive(key)
+
+    def read(self, pairs: Iterable[KeyValue], within: str = "") -> dict[str, Any]:
+        """The attributes that are kept. Of two with the same key, the last counts."""
+        return {
+            pair.key: self.value(within + pair.key, pair.value)
+            for pair in pairs
+            if self.keeps(pair.key) and (not within or self.keeps(within + pair.key))
+        }
+
+    def value(self, key: str, value: AnyValue) -> Any:
+        match value.WhichOneof("value"):
+            case "string_value":
+                if key in privacy.URL_KEYS and not self.keep_sensitive:
+                    return privacy.public_url(value.string_value)
+                return value.string_value
+            case "int_value":
+                return value.int_value
+            case "bool_value":
+                return value.bool_value
+            case "double_value":
+                return json_number(value.double_value)
+            case "bytes_value":
+                return base64.b64encode(value.bytes_value).decode()
+            case "array_value":
+                return [self.value(key, item) for item in value.array_value.values]
+            case "kvlist_value":
+                return self.read(value.kvlist_value.values, f"{key}.")
+        return None
+
+    def origin(self, resource: Resource) -> dict[str, str]:
+        """The columns that say where a row comes from, `resource` among them."""
+        found = self.read(resource.attributes)
+        columns = {"resource": to_json(found)}
+        for column, (keys, default) in ORIGIN.items():
+            value = next((found[key] for key in keys if found.get(key) not in (None, "")), default)
+            columns[column] = value if isinstance(value, str) else to_json(value)
+        return columns
+
+
+def json_number(number: float) -> float | str:
+    """JSON has no NaN or infinity, so they are spelled as protobuf's JSON spells them."""
+    if math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"

@@ -1,0 +1,16 @@
+"""What a decoder makes of a group of exports."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+MAX_NS = 2**63 - 1
+
+Rejections = Counter[str]  # How many items of one export were not stored, by the reason.
+
+
+@dataclass(frozen=True)
+class Decoded:
+    rows: pa.Table  # The columns of the table, less `seq`.
+    rejections: list[Rejections]  # One for each export.

@@ -1,0 +1,119 @@
+"""OTLP over HTTP, as a bare ASGI application: every error must be a `google.rpc.Status`."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import JSONResponse
+from google.protobuf.json_format import MessageToJson
+from google.protobuf.message import Message
+from google.rpc.status_pb2 import Status
+from starlette.requests import ClientDisconnect
+
+from tailwatch.access import Denied, Gate
+from tailwatch.config import Collector, Role
+from tailwatch.errors import Unavailable
+from tailwatch_collector.otlp import errors
+from tailwatch_collector.otlp.ingest import ingest
+from tailwatch_collector.otlp.signals import SIGNALS
+from tailwatch_collector.writer import Writer
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+PATHS = {signal.http_path: signal for signal in SIGNALS}
+ERROR_HEADERS = {405: {"Allow": "POST"}, 503: {"Retry-After": str(errors.RETRY_AFTER_S)}}
+BODIES_HELD = 4  # Bodies in memory may add up to this many of the largest size.
+
+
+class HttpReceiver:
+    def __init__(self, writer: Writer, gate: Gate, limits: Collector) -> None:
+        self._writer = writer
+        self._gate = gate
+        self._max_body_bytes = limits.max_body_bytes
+        self._free_bytes = max(BODIES_HELD * limits.max_body_bytes, limits.max_queue_bytes)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        request = Request(scope, receive)
+        media = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+        try:
+            response = await self._respond(request, media)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            refusal = errors.refusal(error)
+            status = Status(code=refusal.grpc_status.value[0], message=refusal.message)
+            headers = (
+                error.headers
+                if isinstance(error, Denied)
+                else ERROR_HEADERS.get(refusal.http_status)
+            )
+            response = _encode(status, media, refusal.http_status, headers)
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request, media: str) -> Response:
+        path = request.scope["path"]
+        if path in ("/healthz", "/readyz") and request.method in ("GET", "HEAD"):
+            ready = path == "/healthz" or self._writer.is_ready()
+            return JSONResponse({"status": "ok" if ready else "unavailable"}, 200 if ready else 503)
+        self._gate.admit(request.headers, Role.INGEST)
+        if path not in PATHS:
+            raise errors.NoSuchPath("Nothing is here. Post OTLP to /v1/traces or /v1/metrics.")
+        if request.method != "POST":
+            raise errors.WrongMethod(f"Send OTLP to {path} with POST.")
+        if media not in (JSON, PROTOBUF):
+            raise errors.UnsupportedMedia(f"Set Content-Type to {PROTOBUF} or {JSON}.")
+        held_bytes = 0
+
+        def hold(size_bytes: int) -> None:
+            nonlocal held_bytes
+            if size_bytes > self._max_body_bytes:
+                raise errors.TooLarge(
+                    f"The body is over {self._max_body_bytes} bytes, once inflated. "
+                    "Send smaller batches, or raise collector.max_body_bytes."
+                )
+            if size_bytes - held_bytes > self._free_bytes:
+                raise Unavailable("Too many large exports are arriving at once. Try again.")
+            self._free_bytes -= size_bytes - held_bytes
+            held_bytes = size_bytes
+
+        try:
+            chunks = []
+            async for chunk in request.stream():
+                hold(held_bytes + len(chunk))
+                chunks.append(chunk)
+            encoding = request.headers.get("content-encoding", "").strip().lower()
+            body = _inflate(b"".join(chunks), encoding, self._max_body_bytes + 1)
+            del chunks
+            hold(len(body))
+            reply = await ingest(self._writer, PATHS[path], body, is_json=media == JSON)
+        finally:
+            self._free_bytes += held_bytes
+        return _encode(reply, media)
+
+
+def _inflate(body: bytes, encoding: str, most_bytes: int) -> bytes:
+    try:
+        match encoding:
+            case "" | "identity":
+                return body
+            case "gzip":
+                return gzip.GzipFile(fileobj=io.BytesIO(body)).read(most_bytes)
+            case "deflate":
+                stream = zlib.decompressobj()
+                inflated = stream.decompress(body, most_bytes)
+                if not stream.eof and len(inflated) < most_bytes:
+                    raise EOFError("it is cut short")
+                return inflated
+    except (OSError, EOFError, zlib.error) as error:
+        raise errors.Malformed(f"The body is not valid {encoding}: {error}.") from None
+    raise errors.UnsupportedMedia("Set Content-Encoding to gzip or deflate, or leave it out.")
+
+
+def _encode(
+    message: Message, media: str, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    if media == PROTOBUF:
+        return Response(message.SerializeToString(), status, headers, PROTOBUF)
+    return Response(MessageToJson(message, indent=None), status, headers, JSON)
