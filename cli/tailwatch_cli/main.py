@@ -5,6 +5,9 @@ import sys
 import typer
 
 from tailwatch.errors import UserError
+from tailwatch_cli.commands.serve import serve
+from tailwatch_cli.commands.sql import sql
+from tailwatch_cli.commands.up import up
 
 app = typer.Typer(
     help="Find, explain and fix latency spikes in real-time ML inference.",
@@ -13,6 +16,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+app.command()(up)
+app.command()(serve)
+app.command()(sql)
 
 
 @app.callback()

@@ -1,5 +1,6 @@
 """The JSON API as Python calls."""
 
+from collections.abc import Callable
 from datetime import datetime
 from functools import cache
 from typing import Any, Self, TypeVar
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 ERRORS = {404: NotFound, 409: Conflict, 502: Unavailable, 503: Unavailable}
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class Client:

@@ -1,0 +1,1 @@
+"""Groups what is slow into spikes and incidents, and tells on-call."""

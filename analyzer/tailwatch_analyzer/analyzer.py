@@ -1,0 +1,112 @@
+"""The analyzer's parts, and the threads that keep them going."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from tailwatch.config import Config
+from tailwatch_analyzer.alerting.outbox import Outbox
+from tailwatch_analyzer.monitor import Monitor
+from tailwatch_analyzer.remediation.actions import Actions
+from tailwatch_analyzer.remediation.targets import Targets
+from tailwatch_store.control.copies import copies
+from tailwatch_store.control.database import Control
+from tailwatch_store.folder import Folder
+from tailwatch_store.publish import publish
+from tailwatch_store.queries import Telemetry
+
+STEP_EVERY_S = 0.35
+PUBLISH_EVERY_S = 1.5
+UPKEEP_EVERY_S = 2
+PAUSE_AFTER_FAULT_S = 5
+STALLED_AFTER_S = 60
+
+log = logging.getLogger("tailwatch")
+
+
+class Analyzer:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.folder = Folder(config.data)
+        self.telemetry = Telemetry(self.folder)
+        self.control = Control(self.folder)
+        self.targets = Targets(config.target)
+        self.actions = Actions(self.telemetry, self.control, self.targets)
+        self.outbox = Outbox(self.control, config.webhook)
+        self.monitor = self._new_monitor()
+        self.analyzed_s: float | None = None
+        self._spoiled = False
+        self._stopping = threading.Event()
+        self._published: object = None
+        self._copies: tuple[int, dict[str, pa.Table]] = -1, {}
+
+    @property
+    def stalled(self) -> bool:
+        return self.analyzed_s is None or time.time() - self.analyzed_s > STALLED_AFTER_S
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """On the way out, whatever the collector has stored is analyzed and published."""
+        self.publish()
+        self.outbox.start()
+        jobs = {
+            self.analyze: STEP_EVERY_S,
+            self.publish: PUBLISH_EVERY_S,
+            self._keep_up: UPKEEP_EVERY_S,
+        }
+        threads = [threading.Thread(target=self._repeat, args=job) for job in jobs.items()]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            self._stopping.set()
+            for thread in threads:
+                thread.join()
+            self.analyze(last=True)
+            self.publish()
+
+    def analyze(self, last: bool = False) -> None:
+        if self._spoiled:
+            self.monitor = self._new_monitor()
+        self._spoiled = True
+        while True:
+            self.monitor.step(time.time(), last)
+            self.analyzed_s = time.time()
+            if not self.monitor.behind or self._stopping.is_set():
+                break
+        self._spoiled = False
+
+    def publish(self) -> None:
+        changes = self.control.changes
+        state = changes, [table.files() for table in self.telemetry.tables.values()]
+        if state == self._published:
+            return
+        if changes != self._copies[0]:
+            with self.control.read() as records:
+                self._copies = changes, copies(records)
+        publish(self.folder, self.telemetry.tables, self._copies[1])
+        self._published = state
+
+    def _keep_up(self) -> None:
+        self.actions.measure(datetime.now(UTC))
+        self.telemetry.requests.maintain()
+        self.telemetry.links.maintain()
+
+    def _new_monitor(self) -> Monitor:
+        return Monitor(self.config, self.telemetry, self.control, self.outbox, time.time())
+
+    def _repeat(self, job: Callable[[], None], every_s: float) -> None:
+        while not self._stopping.is_set():
+            pause_s = every_s
+            try:
+                job()
+            except Exception:
+                log.exception("The analyzer's %s step failed; trying again.", job.__name__)
+                pause_s = PAUSE_AFTER_FAULT_S
+            self._stopping.wait(pause_s)

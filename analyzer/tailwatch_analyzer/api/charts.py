@@ -1,0 +1,149 @@
+"""The state of each service, and its latency and resources over time."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import pandas as pd
+from fastapi import APIRouter, Depends
+
+from tailwatch import api
+from tailwatch.conventions import NS_PER_S
+from tailwatch.errors import UserError
+from tailwatch_analyzer.api.context import Running
+from tailwatch_analyzer.diagnosis.resources import OF_HOSTS, OF_REPLICAS
+from tailwatch_analyzer.moments import at_ns, at_second, unix_ns
+from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_of
+from tailwatch_store.queries import Window
+
+RECENT_S = 60
+STEADY_S = 5  # Requests that span less than this are a burst, not a rate.
+DEFAULT_RANGE = timedelta(minutes=15)
+LONGEST_RANGE_DAYS = 366
+STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 2 * 86400)
+MOST_POINTS = 200
+MOST_WIDENING = 6  # Thin traffic gets wider steps, so that its steps still have a p99.
+
+router = APIRouter()
+
+
+def _window(start: datetime | None = None, end: datetime | None = None) -> Window:
+    to_ns = unix_ns(end or datetime.now(UTC))
+    from_ns = unix_ns(start) if start else to_ns - DEFAULT_RANGE.seconds * NS_PER_S
+    if not 0 <= from_ns < to_ns < 2**63:
+        raise UserError("start must come before end, and both between the years 1970 and 2262.")
+    if to_ns - from_ns > LONGEST_RANGE_DAYS * 86400 * NS_PER_S:
+        raise UserError(f"The range is longer than {LONGEST_RANGE_DAYS} days. Shorten it.")
+    return Window(from_ns, to_ns)
+
+
+Range = Annotated[Window, Depends(_window)]
+
+
+@router.get("/services")
+def services(analyzer: Running) -> list[api.Service]:
+    """The most troubled first."""
+    now_s = time.time()
+    minute = Window(int((now_s - RECENT_S) * NS_PER_S), int((now_s + RECENT_S) * NS_PER_S))
+    bins = analyzer.telemetry.latency_bins(minute).to_pandas()
+    groups = dict(iter(bins.groupby(["environment", "service"])))
+    with analyzer.control.read() as records:
+        spikes = sorted(records.open_spikes(), key=lambda spike: spike.incident is not None)
+        troubled = {
+            (spike.environment, name): spike.incident_id
+            for spike in spikes
+            for name in (*spike.services, spike.service)
+        }
+    slo_ms = {slo.service: slo.limits_ms for slo in analyzer.config.slo}
+
+    found = []
+    for key, (seen_s, usual) in analyzer.monitor.services().items():
+        rows = groups.get(key, bins[:0])
+        recent = latency_of(rows)
+        if troubled.get(key):
+            state = api.ServiceState.FIRING
+        elif not recent.requests:
+            state = api.ServiceState.NO_DATA
+        elif key in troubled:
+            state = api.ServiceState.SPIKING
+        else:
+            state = api.ServiceState.HEALTHY if usual else api.ServiceState.LEARNING
+        service = api.Service(
+            environment=key[0],
+            name=key[1],
+            state=state,
+            last_seen=at_second(seen_s),
+            rate_per_s=_rate_per_s(rows),
+            recent=recent,
+            usual=usual or api.Latency(),
+            objectives=list(_objectives(slo_ms.get(key[1], {}), recent)),
+            incident_id=troubled.get(key),
+        )
+        found.append(service)
+    return sorted(found, key=lambda each: (list(api.ServiceState).index(each.state), each.name))
+
+
+@router.get("/latency")
+def latency(
+    analyzer: Running, service: str, window: Range, environment: str | None = None
+) -> api.LatencySeries:
+    """Percentiles over time; by default, over the last 15 minutes."""
+    step_s = _step_s(window)
+    widest_s = max(s for s in STEPS_S if s <= step_s * MOST_WIDENING)
+    while True:
+        step_ns = step_s * NS_PER_S
+        aligned = Window(window.from_ns // step_ns * step_ns, window.to_ns)
+        bins = analyzer.telemetry.latency_bins(aligned, step_ns, service, environment).to_pandas()
+        samples = bins.groupby("step")["samples"].sum().median()
+        wanted_s = step_s * 1.5 * LEAST_SAMPLES[99] / samples if len(bins) else 0
+        if wanted_s <= step_s or step_s == widest_s:
+            break
+        step_s = next(s for s in STEPS_S if s >= min(wanted_s, widest_s))
+    steps = {step: dict(latency_of(rows)) for step, rows in bins.groupby("step")}
+    points = [
+        api.LatencyPoint(time=at_ns(start_ns), **steps.get(step, {}))
+        for step, start_ns in enumerate(range(*aligned, step_ns))
+    ]
+    return api.LatencySeries(step_s=step_s, points=points)
+
+
+@router.get("/resources")
+def resources(
+    analyzer: Running, service: str, window: Range, environment: str | None = None
+) -> list[api.MetricSeries]:
+    """CPU, memory, run-queue and GPU readings of the service's replicas and hosts."""
+    hosts = analyzer.telemetry.hosts(service, environment, window)
+    readings = analyzer.telemetry.readings(
+        window, _step_s(window) * NS_PER_S, environment, [service], OF_REPLICAS, hosts, OF_HOSTS
+    )
+    return [
+        api.MetricSeries(
+            name=name,
+            source=" ".join(filter(None, source)),
+            times=[at_ns(time_ns) for time_ns in rows["time_ns"]],
+            values=rows["value"].tolist(),
+        )
+        for (name, *source), rows in readings.to_pandas().groupby(["name", "place", "device"])
+    ]
+
+
+def _step_s(window: Window) -> int:
+    span_s = (window.to_ns - window.from_ns) / NS_PER_S
+    return next(step for step in STEPS_S if span_s / step <= MOST_POINTS)
+
+
+def _rate_per_s(bins: pd.DataFrame) -> float:
+    """Over the time that has data, since the last seconds are still on their way."""
+    if not len(bins):
+        return 0
+    covered_s = (bins["last_ns"].max() - bins["first_ns"].min()) / NS_PER_S
+    steady = covered_s >= STEADY_S
+    return float(bins["weight"].sum() / (covered_s if steady else RECENT_S))
+
+
+def _objectives(limits_ms: dict[int, float], recent: api.Latency) -> Iterator[api.Objective]:
+    for percentile, limit_ms in limits_ms.items():
+        measured_ms = getattr(recent, f"p{percentile}_ms")
+        met = None if measured_ms is None else measured_ms <= limit_ms
+        yield api.Objective(percentile=percentile, limit_ms=limit_ms, met=met)

@@ -1,0 +1,73 @@
+"""How tailwatch itself is doing."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from tailwatch import api
+from tailwatch.errors import Unavailable
+from tailwatch_analyzer.analyzer import Analyzer
+from tailwatch_analyzer.api.context import Running
+from tailwatch_analyzer.moments import at_second
+from tailwatch_store.control.models import Delivery
+
+VERSION = version("tailwatch")
+
+OPEN_PATHS = ("/healthz", "/readyz")  # Probes bring no token, and these tell nothing.
+
+router = APIRouter()
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "alive"}
+
+
+@router.get("/readyz")
+async def ready(analyzer: Running) -> dict[str, str]:
+    if analyzer.stalled:
+        raise Unavailable("The analyzer has not finished a pass in the last minute.")
+    return {"status": "ready"}
+
+
+@router.get(f"{api.PREFIX}/status")
+def status(analyzer: Running) -> api.Status:
+    with analyzer.control.read() as records:
+        failing = sum(bool(row.error) for row in records.newest(Delivery, status="pending"))
+    return api.Status(
+        version=VERSION,
+        otlp_http_port=analyzer.config.otlp_http_port,
+        otlp_grpc_port=analyzer.config.otlp_grpc_port,
+        analyzed_at=at_second(analyzer.analyzed_s) if analyzer.analyzed_s else None,
+        webhooks=len(analyzer.config.webhook),
+        failing_deliveries=failing,
+        targets=analyzer.targets.services,
+    )
+
+
+@router.get("/metrics", response_class=Response)
+def metrics(analyzer: Running) -> Response:
+    """For Prometheus."""
+    registry = CollectorRegistry()
+    registry.register(_Gauges(analyzer))
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+class _Gauges(Collector):
+    def __init__(self, analyzer: Analyzer) -> None:
+        self._analyzer = analyzer
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        with self._analyzer.control.read() as records:
+            firing = sum(spike.incident is not None for spike in records.open_spikes())
+            pending = len(records.newest(Delivery, status="pending"))
+        for name, meaning, value in (
+            ("incidents_firing", "Incidents that are open.", firing),
+            ("deliveries_pending", "Notices that no webhook has taken yet.", pending),
+            ("analyzed_timestamp_seconds", "End of the last pass.", self._analyzer.analyzed_s or 0),
+        ):
+            yield GaugeMetricFamily(f"tailwatch_{name}", meaning, value=value)

@@ -1,0 +1,1 @@
+"""Decides what is slow. It has no clock and never sees the future."""

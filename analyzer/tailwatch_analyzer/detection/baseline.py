@@ -1,0 +1,84 @@
+"""What is usual for one signal: a fading histogram with logarithmic bins.
+
+Latencies have heavy tails and several modes, so no distribution is assumed.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from tailwatch_analyzer.detection.signals import Samples
+
+GROWTH = 1.04  # From one bin to the next, so a percentile is right within 2%.
+SMALLEST_MS = 0.001
+BINS = 600  # Up to about four hours.
+
+HALF_LIFE_S = 3600  # Short enough to follow a daily cycle.
+LONGEST_FADE_S = 60  # A gap in the traffic is no reason to forget.
+
+READY_AFTER_S = 30
+READY_AFTER_SAMPLES = 5
+
+
+class Baseline:
+    def __init__(self) -> None:
+        self.weights = np.zeros(BINS)
+        self.samples = 0.0  # Unweighted: how much was really seen.
+        self.first_s: int | None = None
+        self.newest_s = 0
+
+    def learn(self, samples: Samples) -> None:
+        samples = samples.select(~samples.failed)
+        if not len(samples.ms):
+            return
+        first_s, last_s = int(samples.second[0]), int(samples.second[-1])
+        self.first_s = first_s if self.first_s is None else min(self.first_s, first_s)
+        kept = 0.5 ** (min(max(last_s - self.newest_s, 0), LONGEST_FADE_S) / HALF_LIFE_S)
+        self.newest_s = max(self.newest_s, last_s)
+        bins = np.log(np.maximum(samples.ms, SMALLEST_MS) / SMALLEST_MS) / math.log(GROWTH)
+        self.weights *= kept
+        self.weights += np.bincount(np.minimum(bins.astype(int), BINS - 1), samples.weight, BINS)
+        self.samples = self.samples * kept + len(samples.ms)
+
+    def ready_at(self, second: int) -> bool:
+        if self.first_s is None or round(self.samples) < READY_AFTER_SAMPLES:
+            return False
+        return max(second, self.newest_s) - self.first_s >= READY_AFTER_S
+
+    def percentile_ms(self, percentile: float) -> float:
+        below = self.weights.cumsum()
+        index = int(below.searchsorted(below[-1] * percentile / 100 * (1 - 1e-12)))
+        return SMALLEST_MS * math.pow(GROWTH, index + 0.5)
+
+    def chance_above(self, limit_ms: float) -> float:
+        """How often a normal request passes the limit.
+
+        One imaginary request is added to those seen, so a short history claims little. It is
+        drawn from a tail as heavy as 1/x beyond the slowest real one.
+        """
+        index = int(math.log(limit_ms / SMALLEST_MS) / math.log(GROWTH))
+        seen = float(self.weights[index:].sum() / self.weights.sum())
+        unseen = min(1.0, self.percentile_ms(100) / limit_ms)
+        return (seen * self.samples + unseen) / (self.samples + 1)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Baseline"]) -> Self:
+        whole = cls()
+        for part in parts:
+            whole.weights += part.weights
+            whole.samples += part.samples
+        return whole
+
+    def dump(self) -> dict[str, Any]:
+        used = np.flatnonzero(self.weights)
+        return vars(self) | {"bins": used.tolist(), "weights": self.weights[used].tolist()}
+
+    @classmethod
+    def load(cls, state: dict[str, Any]) -> Self:
+        baseline = cls()
+        baseline.weights[state["bins"]] = state["weights"]
+        baseline.samples, baseline.first_s = state["samples"], state["first_s"]
+        baseline.newest_s = state["newest_s"]
+        return baseline

@@ -1,0 +1,125 @@
+"""Decides, second by second, whether a percentile is above a limit. This is Page's CUSUM test.
+
+"p99 is above the limit" means that more than a budget b = 1% of requests are slower than it. Each
+slow request adds w to a score that never goes below 0, and each other request takes away
+w * b / (1 - b), so the score climbs exactly while the budget is overspent. With w = ln(b / p),
+where p is how often a normal request is that slow, luck alone reaches a score of s about once in
+e^s tries. Thin traffic therefore waits for enough requests, and no window has to be chosen.
+
+Requests of the same second are not independent (one pause delays them all), so a second's step is
+capped, and an alert also needs several slow seconds. A second with no requests changes nothing:
+silence is never recovery.
+"""
+
+from enum import StrEnum
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from tailwatch_analyzer.detection.signals import Signal
+
+SPIKE_SCORE = 9.0  # Also the cap on one second's step, so one very bad second is a spike.
+ALERT_SCORE = 15.0  # Once in three million.
+MAX_SCORE = 20.0
+
+# Slow seconds that an alert needs, by the share of requests that are slow. The thinner the tail,
+# the easier it is for a few unrelated hiccups to fill it.
+HOLD_S = ((0.5, 5), (0.1, 8), (0.0, 15))
+
+CALM_EVIDENCE = 7.0  # Slow requests that would have come by now, were it not over.
+NEAR = 0.9  # An alert stays on while latency hovers above this share of the limit...
+HOVER_S = 300  # ...but not for ever, since the usual level may lie there.
+
+
+class Phase(StrEnum):
+    RISING = "rising"
+    SPIKE = "spike"
+    ALERT = "alert"
+
+
+CALM_S = {Phase.SPIKE: 10, Phase.ALERT: 15}
+
+
+class Rule(NamedTuple):
+    source: Literal["baseline", "slo"]
+    percentile: int
+    limit_ms: float
+    evidence: float  # w
+
+    @property
+    def name(self) -> str:
+        return f"{self.source} p{self.percentile}"
+
+    @property
+    def budget(self) -> float:
+        return 1 - self.percentile / 100
+
+
+class Second(NamedTuple):
+    second: int
+    requests: float
+    slow: float
+    near: float  # Slow, or nearly so.
+
+
+class Excursion(Struct):
+    """One stretch during which the evidence against one rule has not died down."""
+
+    signal: Signal
+    rule: Rule
+    onset_s: int
+    last_slow_s: int
+    last_data_s: int
+    phase: Phase = Phase.RISING
+    ended: bool = False
+    score: float = 0
+    requests: float = 0
+    slow: float = 0
+    slow_seconds: int = 1
+    calm_from_s: int = 0
+    calm_requests: float = 0
+
+    @property
+    def key(self) -> tuple[Signal, str, int]:
+        return self.signal, self.rule.name, self.onset_s
+
+    def advance(self, now: Second) -> None:
+        """Seconds may come a little out of order, as replicas export at different moments."""
+        budget = self.rule.budget
+        excess = now.slow - budget * now.requests
+        step = self.rule.evidence * excess / (1 - budget)
+        self.score = min(max(self.score + min(max(step, -SPIKE_SCORE), SPIKE_SCORE), 0), MAX_SCORE)
+        self.last_data_s = max(self.last_data_s, now.second)
+        self.requests += now.requests
+        self.slow += now.slow
+        self.calm_requests += now.requests
+
+        if excess > 0 and now.second > self.last_slow_s:
+            self.last_slow_s = now.second
+            self.slow_seconds += 1
+        if excess > 0 or self._hovers(now):
+            self.calm_from_s, self.calm_requests = self.last_data_s, 0
+
+        if self.phase is Phase.RISING and self.score >= SPIKE_SCORE:
+            self.phase = Phase.SPIKE
+        if self.phase is Phase.SPIKE and self.score >= ALERT_SCORE and self._has_lasted():
+            self.phase = Phase.ALERT
+        self.ended = self.score == 0 if self.phase is Phase.RISING else self._is_calm()
+
+    @property
+    def _slow_share(self) -> float:
+        return self.slow / (self.requests - self.calm_requests)
+
+    def _hovers(self, now: Second) -> bool:
+        near = now.near > self.rule.budget * now.requests
+        return near and self.phase is Phase.ALERT and now.second - self.last_slow_s < HOVER_S
+
+    def _has_lasted(self) -> bool:
+        share = self._slow_share
+        hold_s = next(seconds for least, seconds in HOLD_S if share >= least)
+        return share > self.rule.budget and self.slow_seconds >= hold_s
+
+    def _is_calm(self) -> bool:
+        if self.last_data_s - self.calm_from_s < CALM_S[self.phase]:
+            return False
+        return self.score == 0 or self.calm_requests * self._slow_share >= CALM_EVIDENCE

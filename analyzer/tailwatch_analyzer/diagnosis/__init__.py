@@ -1,0 +1,1 @@
+"""Says why a spike happened, and whether it has happened before."""

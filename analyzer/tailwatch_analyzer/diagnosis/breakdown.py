@@ -1,0 +1,85 @@
+"""Inside one service: which requests are slow, in which stage, and on which replica."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tailwatch.api import Example, ReplicaChange, StageChange
+from tailwatch.conventions import Stage
+from tailwatch_analyzer.diagnosis.scene import Contrast
+from tailwatch_analyzer.percentiles import latency_of
+
+COLUMNS = [f"{stage}_ms" for stage in Stage]
+
+SLOW_RATIO = 1.5  # A slow request takes this many times its route's usual p90.
+STANDS_OUT = 3  # Replicas differ when one has this many times the others' share of slow requests...
+LEAST_SLOW = 5  # ...and so many of them that it is not chance.
+MOST_EXAMPLES = 5
+MOST_REPLICAS = 20
+
+
+@dataclass(frozen=True)
+class Standout:
+    instance: str
+    slow_share: float
+    others_slow_share: float
+    samples: int
+
+
+def mark_slow(rows: Contrast, column: str, kind: str) -> pd.DataFrame:
+    """The spike's rows, with `slow` set by comparison with normal rows of the same `kind`."""
+    reference = rows.normal if len(rows.normal) else rows.during
+    usual = reference.groupby(kind)[column].quantile(0.9)
+    limit = rows.during[kind].map(usual).astype(float).fillna(reference[column].quantile(0.9))
+    return rows.during.assign(slow=rows.during[column] > limit * SLOW_RATIO)
+
+
+def stage_changes(requests: Contrast) -> tuple[list[StageChange], list[Example]]:
+    """Slow requests against normal ones of the same routes, and some of the slowest."""
+    marked = mark_slow(requests, "duration_ms", "route")
+    slow = marked[marked["slow"]] if marked["slow"].any() else marked
+    if slow.empty:
+        return [], []
+    normal = requests.normal
+    weighted = normal[COLUMNS].mul(normal["weight"], axis=0)
+    by_route = weighted.groupby(normal["route"]).sum()
+    by_route = by_route.div(normal.groupby("route")["weight"].sum(), axis=0)
+    overall = weighted.sum() / (normal["weight"].sum() or 1)
+    expected = by_route.reindex(slow["route"]).fillna(overall).to_numpy(float)
+    actual = slow[COLUMNS].to_numpy(float)
+
+    means = (np.average(each, axis=0, weights=slow["weight"]) for each in (expected, actual))
+    changes = [
+        StageChange(stage=stage, normal_ms=normal_ms, slow_ms=slow_ms)
+        for stage, normal_ms, slow_ms in zip(Stage, *means, strict=True)
+        if normal_ms or slow_ms
+    ]
+    worst = slow.assign(stage=np.array(list(Stage))[(actual - expected).argmax(axis=1)])
+    worst = worst.nlargest(MOST_EXAMPLES, "duration_ms")
+    worst["start_time"] = pd.to_datetime(worst["start_ns"] // 1000, unit="us", utc=True)
+    return changes, [Example.model_validate(row) for row in worst.to_dict("records")]
+
+
+def standout(marked: pd.DataFrame, column: str = "instance") -> Standout | None:
+    """The one replica that has the slow rows, if there is such a one."""
+    tally = marked.assign(slow_weight=marked["weight"] * marked["slow"], samples=1)
+    tally = tally.groupby(column)[["slow_weight", "weight", "slow", "samples"]].sum()
+    candidates = tally[tally["slow"] >= LEAST_SLOW]
+    if len(tally) < 2 or candidates.empty:
+        return None
+    name = candidates["slow_weight"].idxmax()
+    own, others = tally.loc[name], tally.drop(name).sum()
+    share, others_share = (each["slow_weight"] / each["weight"] for each in (own, others))
+    if others["samples"] < LEAST_SLOW or share < STANDS_OUT * others_share:
+        return None
+    return Standout(name, share, others_share, int(own["samples"]))
+
+
+def replica_changes(requests: Contrast) -> list[ReplicaChange]:
+    slowest = requests.during.groupby("instance")["duration_ms"].mean().nlargest(MOST_REPLICAS)
+    replicas = ((name, requests.where(instance=name)) for name in slowest.index if name)
+    return [
+        ReplicaChange(instance=name, normal=latency_of(own.normal), during=latency_of(own.during))
+        for name, own in replicas
+    ]

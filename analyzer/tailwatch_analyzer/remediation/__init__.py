@@ -1,0 +1,1 @@
+"""Proposes and applies changes to a model server, and measures their effect."""

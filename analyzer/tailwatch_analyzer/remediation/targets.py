@@ -1,0 +1,62 @@
+"""The control APIs of the model servers that the config lists."""
+
+from collections.abc import Sequence
+
+import httpx
+from pydantic import ValidationError
+
+from tailwatch.config import Target
+from tailwatch.errors import Conflict, NotFound, Unavailable
+from tailwatch.policy import POLICY_PATH, STATE_PATH, PolicyUpdate, ServerState
+
+TIMEOUT_S = 5
+
+
+class Targets:
+    def __init__(self, targets: Sequence[Target]) -> None:
+        self._targets = {target.service: target for target in targets}
+        self._http = httpx.Client(timeout=TIMEOUT_S, trust_env=False)
+
+    @property
+    def services(self) -> list[str]:
+        return sorted(self._targets)
+
+    def state(self, service: str) -> ServerState:
+        return self._call(service, "GET", STATE_PATH)
+
+    def update(self, service: str, update: PolicyUpdate) -> ServerState:
+        return self._call(service, "PUT", POLICY_PATH, update.model_dump(mode="json"))
+
+    def _call(self, service: str, method: str, path: str, body: object = None) -> ServerState:
+        target = self._targets.get(service)
+        if target is None:
+            raise NotFound(
+                f"tailwatch cannot change {service!r}. If it runs on `tailwatch serve`, add a "
+                "[[target]] with its service and url to the config."
+            )
+        server = f"The model server of {service!r} at {target.url.host}:{target.url.port}"
+        token = target.token.get_secret_value() if target.token else None
+        try:
+            reply = self._http.request(
+                method,
+                str(target.url).rstrip("/") + path,
+                json=body,
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+            )
+        except httpx.TransportError as error:
+            raise Unavailable(f"{server} does not answer: {error}. Is it running?") from None
+        if reply.status_code == 409:
+            raise stale_revision(service)
+        if not reply.is_success:
+            raise Unavailable(f"{server} answered {reply.status_code}: {reply.text[:200]}")
+        try:
+            state = ServerState.model_validate_json(reply.content)
+        except ValidationError:
+            raise Unavailable(f"{server} is no `tailwatch serve`. Check its [[target]].") from None
+        if state.model != service:
+            raise Unavailable(f"{server} serves {state.model!r} instead. Check its [[target]].")
+        return state
+
+
+def stale_revision(service: str) -> Conflict:
+    return Conflict(f"The settings of {service!r} have changed meanwhile. Look at them again.")

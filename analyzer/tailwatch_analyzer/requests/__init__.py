@@ -1,0 +1,1 @@
+"""Spans become requests, split into stages, and links between services."""

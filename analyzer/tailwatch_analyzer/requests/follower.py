@@ -1,0 +1,40 @@
+"""Follows the collector's spans, and keeps the `requests` and `links` tables up with them."""
+
+from collections import deque
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tailwatch_analyzer.requests.derive import derive
+from tailwatch_store.queries import Telemetry
+
+# A span's children are sent before it, but concurrent exports can overtake each other.
+SETTLE_S = 1.0
+MOST_SPANS = 250_000  # In one step, which bounds memory on a backlog.
+
+
+class Follower:
+    def __init__(self, telemetry: Telemetry, done_seq: int) -> None:
+        self.done_seq = done_seq
+        self._telemetry = telemetry
+        self._settled_seq = done_seq
+        self._sightings: deque[tuple[float, int]] = deque()
+
+    @property
+    def behind(self) -> bool:
+        return self.done_seq < self._settled_seq
+
+    def step(self, now_s: float, settle_s: float = SETTLE_S) -> tuple[pa.Table, pa.Table] | None:
+        """Store and return the next requests and links, if any spans are ready."""
+        self._sightings.append((now_s, self._telemetry.spans.position()))
+        while self._sightings and not 0 <= now_s - self._sightings[0][0] < settle_s:
+            self._settled_seq = self._sightings.popleft()[1]
+        if not self.behind:
+            return None
+        spans, upto_seq = self._telemetry.next_traces(self.done_seq, self._settled_seq, MOST_SPANS)
+        requests, links = derive(spans, self.done_seq, upto_seq)
+        for table, rows in ((self._telemetry.requests, requests), (self._telemetry.links, links)):
+            # After a crash the detector starts from further back than the tables do.
+            table.append(rows.filter(pc.field("seq") > table.position()), upto_seq)
+        self.done_seq = upto_seq
+        return requests, links

@@ -1,0 +1,79 @@
+"""Gathers from the store what an explanation needs."""
+
+from collections.abc import Collection
+
+import pandas as pd
+import pyarrow as pa
+
+from tailwatch.conventions import NS_PER_S
+from tailwatch_analyzer.alerting.episodes import Episode
+from tailwatch_analyzer.diagnosis.resources import OF_HOSTS, OF_REPLICAS, SPARSE_REACH_NS
+from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
+from tailwatch_analyzer.moments import at_ns, unix_ns
+from tailwatch_store.control.database import Control
+from tailwatch_store.queries import Telemetry, Window
+
+LONGEST_S = 300  # Of a long incident, the latest part is explained.
+GUARD_S = 2  # A fault begins a little before the first slow request ends.
+
+# "Normal" is the shortest of these periods before the spike that has enough requests.
+LOOKBACKS_S = (600, 6 * 3600, 7 * 86400)
+ENOUGH_REQUESTS = 300
+MOST_READINGS = 1000  # Of each gauge.
+
+
+def gather(
+    telemetry: Telemetry, control: Control, episode: Episode, services: Collection[str]
+) -> Scene:
+    environment = episode.environment
+    to_ns = (episode.last_slow_s + 1) * NS_PER_S
+    during = Window(max(episode.onset_s * NS_PER_S, to_ns - LONGEST_S * NS_PER_S), to_ns)
+    calm_until_ns = (episode.onset_s - GUARD_S) * NS_PER_S
+
+    for lookback_s in LOOKBACKS_S:
+        normal = Window(calm_until_ns - lookback_s * NS_PER_S, calm_until_ns)
+        spikes = _other_spikes(control, episode, services, normal)
+        usual = telemetry.sample(telemetry.requests, environment, services, normal, spikes)
+        if _count_of(usual, episode.services[0]) >= ENOUGH_REQUESTS:
+            break
+
+    requests = Contrast(
+        usual.to_pandas(),
+        telemetry.sample(telemetry.requests, environment, services, during).to_pandas(),
+    )
+    links = Contrast(
+        telemetry.sample(telemetry.links, environment, services, normal, spikes).to_pandas(),
+        telemetry.sample(telemetry.links, environment, services, during).to_pandas(),
+    )
+
+    def readings(window: Window) -> pd.DataFrame:
+        step_ns = max((window.to_ns - window.from_ns) // MOST_READINGS, NS_PER_S)
+        hosts = requests.during["host"].unique()
+        found = telemetry.readings(
+            window, step_ns, environment, services, OF_REPLICAS, hosts, OF_HOSTS
+        )
+        return found.to_pandas()
+
+    calm = readings(Window(calm_until_ns - LOOKBACKS_S[0] * NS_PER_S, calm_until_ns))
+    for spike in spikes:
+        calm = calm[~calm["time_ns"].between(*spike)]
+    gauges = Contrast(calm, readings(Window(during.from_ns, to_ns + SPARSE_REACH_NS)))
+    return Scene(episode.services, to_ns, requests, links, gauges)
+
+
+def _other_spikes(
+    control: Control, episode: Episode, services: Collection[str], window: Window
+) -> list[Window]:
+    with control.read() as records:
+        return [
+            Window(
+                unix_ns(spike.started_at) - GUARD_S * NS_PER_S,
+                unix_ns(spike.ended_at or spike.last_data_at) + NS_PER_S,
+            )
+            for spike in records.spikes_between(episode.environment, *map(at_ns, window))
+            if spike.id != episode.spike_id and spike.service in services
+        ]
+
+
+def _count_of(requests: pa.Table, service: str) -> int:
+    return int((requests["service"].to_pandas() == service).sum())

@@ -1,0 +1,26 @@
+"""Where the child processes begin. Each imports only its own libraries, and the parent none."""
+
+import socket
+from pathlib import Path
+
+from tailwatch.config import Config
+from tailwatch.network import local_url
+
+
+def collector(config: Config, listener: socket.socket) -> None:
+    from tailwatch_collector.service import run
+
+    run(config, listener)
+
+
+def analyzer(config: Config, listener: socket.socket) -> None:
+    from tailwatch_analyzer.service import run
+    from tailwatch_dashboard.app import create_app
+
+    run(config, listener, create_app(local_url(config.host, config.port)))
+
+
+def server(config: Config, model: Path, listener: socket.socket) -> None:
+    from tailwatch_server.service import run
+
+    run(config, model, listener)

@@ -1,0 +1,1 @@
+"""Rows that change (baselines, spikes, incidents, actions, the outbox), in SQLite."""
