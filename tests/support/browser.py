@@ -28,6 +28,13 @@ class Tab:
     console_errors: list[str] = field(default_factory=list)
     outside_requests: list[str] = field(default_factory=list)
 
+    def check(self):
+        """Fail on a console error or a request to another host since the last check."""
+        errors, requests = self.console_errors, self.outside_requests
+        self.console_errors, self.outside_requests = [], []
+        assert not errors, f"console errors: {errors}"
+        assert not requests, f"requests to other hosts: {requests}"
+
 
 def find_browser():
     """Without a browser the test is skipped, except in CI, where that would hide it for good."""
@@ -79,8 +86,7 @@ def open_tab(browser, **options):
         tab.page.on("pageerror", lambda error: tab.console_errors.append(str(error)))
         tab.page.on("request", on_request)
         yield tab
-        assert not tab.console_errors, f"console errors: {tab.console_errors}"
-        assert not tab.outside_requests, f"requests to other hosts: {tab.outside_requests}"
+        tab.check()
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 window.dash_clientside = window.dash_clientside || {};
 
 window.dash_clientside.liveness = (() => {
-  const PATIENCE_MS = 6000;
+  const PATIENCE_MS = 8000; // Longer than the API waits for a model server.
   const RETRY_MS = 1000;
   const show = (id, children) => window.dash_clientside.set_props(id, { children });
   let timer = null;

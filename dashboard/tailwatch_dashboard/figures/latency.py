@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from datetime import timedelta
 
 from tailwatch import api
 from tailwatch_dashboard import words
@@ -19,6 +20,7 @@ from tailwatch_dashboard.figures.timeline import (
 
 COLOURS = {50: GREEN, 90: BLUE, 99: ORANGE}
 BAND = "rgba(138,147,163,0.2)"
+ARRIVAL_LAG_S = 7  # OpenTelemetry SDKs export every 5 s, and the store takes a little longer.
 
 
 def latency_panel(
@@ -53,11 +55,14 @@ def latency_panel(
     return Panel("Latency, log scale", height_px, traces, _log_axis(values_ms))
 
 
-def traffic_panel(series: api.LatencySeries) -> Panel:
-    times = [instant(point.time) for point in series.points]
+def traffic_panel(series: api.LatencySeries, window: Window) -> Panel:
+    """The last steps are left out: they are still filling, and would look like a drop."""
+    last = window.end - timedelta(seconds=series.step_s + ARRIVAL_LAG_S)
+    points = [point for point in series.points if point.time <= last]
+    times = [instant(point.time) for point in points]
     counts = {
-        ("requests", GREY): [point.requests for point in series.points],
-        ("errors", RED): [point.errors for point in series.points],
+        ("requests", GREY): [point.requests for point in points],
+        ("errors", RED): [point.errors for point in points],
     }
     traces = [
         {
@@ -67,7 +72,7 @@ def traffic_panel(series: api.LatencySeries) -> Panel:
             "mode": "lines",
             "fill": "tozeroy",
             "fillcolor": f"{colour}33",
-            "line": {"color": colour, "width": 1, "shape": "hvh"},
+            "line": {"color": colour, "width": 1, "shape": "hv"},
         }
         for (name, colour), amounts in counts.items()
         if name == "requests" or any(amounts)

@@ -15,8 +15,7 @@ from tailwatch import api
 from tailwatch.errors import UserError
 from tailwatch.policy import Batching, Routing
 from tailwatch_dashboard.backend import Backend
-from tailwatch_dashboard.pages.incident.remedy import act
-from tailwatch_dashboard.refresh import Moment
+from tailwatch_dashboard.pages.incident.remedy import Server, act
 from tailwatch_dashboard.widgets import card, muted, notice
 
 SLOTS = ("controls.hidden", "controls-form.hidden", "controls-live.data", "controls-state.children")
@@ -54,16 +53,14 @@ def layout() -> Component:
     )
 
 
-def draw(moment: Moment, service: str) -> dict[str, Any]:
-    if service not in moment.status.targets:
+def draw(service: str, server: Server) -> dict[str, Any]:
+    if server is None:
         return {"controls.hidden": True}
-    try:
-        server = moment.client.server(service)
-    except UserError as error:
+    if isinstance(server, UserError):
         return {
             "controls.hidden": False,
             "controls-form.hidden": True,
-            "controls-state.children": notice("warn", "They cannot be read.", str(error)),
+            "controls-state.children": notice("warn", "They cannot be read.", str(server)),
         }
     policy = server.policy
     ready = sum(replica.ready for replica in server.replicas)

@@ -7,6 +7,7 @@ from dash import Dash, Input, State, dcc, html
 from dash.development.base_component import Component
 
 from tailwatch import api
+from tailwatch.errors import UserError
 from tailwatch_dashboard import refresh
 from tailwatch_dashboard.backend import Backend
 from tailwatch_dashboard.figures.latency import latency_panel, traffic_panel
@@ -86,6 +87,7 @@ def draw(moment: Moment, incident_id: str) -> Drawing:
     client = moment.client
     incident = client.incident(int(incident_id))
     actions = client.actions(incident_id=incident.id, limit=10)
+    server = _server(moment, incident.service)
     slots = {
         "incident-loading.hidden": True,
         "incident-body.hidden": False,
@@ -95,11 +97,20 @@ def draw(moment: Moment, incident_id: str) -> Drawing:
         "incident-record.children": record.cards(moment, incident),
         "incident-deliveries.children": record.deliveries(moment, incident),
         **summary.draw(incident, moment.now),
-        **remedy.draw(moment, incident, actions),
-        **controls.draw(moment, incident.service),
+        **remedy.draw(client, incident, actions, server),
+        **controls.draw(incident.service, server),
         **_chart(moment, incident, actions),
     }
     return Drawing(f"{incident.status.capitalize()}: {incident.service}", slots)
+
+
+def _server(moment: Moment, service: str) -> remedy.Server:
+    if service not in moment.status.targets:
+        return None
+    try:
+        return moment.client.server(service)
+    except UserError as error:
+        return error
 
 
 def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) -> dict[str, Any]:
@@ -117,7 +128,7 @@ def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) ->
     suspect = explanation.causes[0].instance if explanation.causes else None
     panels = [
         latency_panel(series, usual, objectives, window, height_px=180),
-        traffic_panel(series),
+        traffic_panel(series, window),
         *resource_panels(readings, suspect),
     ]
     marks = [Mark(incident.started_at, incident.ended_at or window.end)]

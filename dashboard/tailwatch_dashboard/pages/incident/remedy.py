@@ -8,9 +8,12 @@ from dash.development.base_component import Component
 from tailwatch import api
 from tailwatch.client import Client
 from tailwatch.errors import UserError
+from tailwatch.policy import ServerState
 from tailwatch_dashboard.backend import Backend
-from tailwatch_dashboard.refresh import Moment
 from tailwatch_dashboard.widgets import card, muted, notice, prose
+
+# The blamed service's model server, or why it cannot be read, or None if it is no target.
+Server = ServerState | UserError | None
 
 SLOTS = ("fix-text.children", "fix-request.data", "fix-apply.hidden", "accept-area.hidden")
 
@@ -37,8 +40,10 @@ def accept_button() -> Component:
     return html.Div(confirmed, id="accept-area", hidden=True)
 
 
-def draw(moment: Moment, incident: api.Incident, actions: list[api.Action]) -> dict[str, Any]:
-    text, fix = _proposal(moment, incident, actions)
+def draw(
+    client: Client, incident: api.Incident, actions: list[api.Action], server: Server
+) -> dict[str, Any]:
+    text, fix = _proposal(client, incident, actions, server)
     return {
         "fix-text.children": text,
         # The click applies the request that was on the page, with the revision it was made for.
@@ -91,26 +96,24 @@ def _accept(client: Client, incident_id: int) -> Component:
 
 
 def _proposal(
-    moment: Moment, incident: api.Incident, actions: list[api.Action]
+    client: Client, incident: api.Incident, actions: list[api.Action], server: Server
 ) -> tuple[list[Component], api.Fix | None]:
     causes = incident.explanation.causes
     unexplained = "Look on the timeline for what else changed, and check what was deployed."
     advice = html.P(prose(causes[0].advice if causes else unexplained))
-    applied = [action for action in actions if action.status == "applied"]
     if incident.status == "resolved":
         again = [muted("If the cause remains or comes back:"), advice]
         return [html.H3("Nothing now: it is over"), *again], None
-    if any(action.measuring for action in applied):
+    if any(action.measuring for action in actions):
         # A second change now would spoil the comparison for the first.
         watch = html.P("Latency before and after the change is compared live, below.")
         return [html.H3("Watch the effect"), watch], None
-    if incident.service not in moment.status.targets:
+    if server is None:
         how = "tailwatch can apply fixes to a `tailwatch serve` that is listed as a `[[target]]`."
         return [advice, muted(prose(how))], None
-    try:
-        fixes = moment.client.fixes(incident.id)
-    except UserError as error:
-        return [advice, notice("warn", "No fix can be proposed.", str(error))], None
+    if isinstance(server, UserError):
+        return [advice, notice("warn", "No fix can be proposed.", str(server))], None
+    fixes = client.fixes(incident.id)
     if not fixes:
         return [advice, muted("No further change of routing or batching is likely to help.")], None
     return [html.H3(fixes[0].title), html.P(prose(fixes[0].reason))], fixes[0]

@@ -120,7 +120,7 @@ def _chart(moment: Moment, service: api.Service) -> dict[str, Any]:
     ]
     panels = [
         latency_panel(series, service.usual, service.objectives, window, height_px=190),
-        traffic_panel(series),
+        traffic_panel(series, window),
     ]
     subject = links.service(service.name, service.environment)
     return {
