@@ -8,6 +8,7 @@ from tailwatch import api
 UNKNOWN = "\N{EN DASH}"
 TIMES = "\N{MULTIPLICATION SIGN}"
 PERCENTILES = (50, 90, 99)
+CLEAR_RISE = 1.2  # Percentiles of half a minute wander by about this factor on their own.
 
 
 def percentile_ms(latency: api.Latency, percentile: int) -> float | None:
@@ -67,6 +68,18 @@ def when(time: datetime, now: datetime) -> str:
     """The time of day, after the date unless that is today's."""
     day = time.astimezone(UTC).date()
     return clock(time) if day == now.astimezone(UTC).date() else f"{day} {clock(time)}"
+
+
+def symptom(incident: api.Incident) -> str:
+    """What is wrong, without why: the highest percentile that rose, against normal."""
+    verb = "is" if incident.status == "firing" else "was"
+    for percentile in reversed(PERCENTILES):
+        during_ms = percentile_ms(incident.explanation.during, percentile)
+        normal_ms = percentile_ms(incident.explanation.normal, percentile)
+        if during_ms and normal_ms and during_ms >= CLEAR_RISE * normal_ms:
+            rise = f"p{percentile} rose from {ms(normal_ms)} to {ms(during_ms)}"
+            return f"{incident.service} {verb} slow: {rise}"
+    return f"{incident.service} {verb} slow"
 
 
 def seen(pattern: api.Pattern) -> str:

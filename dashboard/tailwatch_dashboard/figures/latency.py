@@ -31,8 +31,13 @@ def latency_panel(
     height_px: int,
 ) -> Panel:
     """On a log scale, where a hundredfold spike does not flatten the baseline."""
-    times = [instant(point.time) for point in series.points]
-    ends = [min([*times, instant(window.start)]), instant(window.end)]
+    # Each step is drawn at its end, so that a line never rises before its cause.
+    step = timedelta(seconds=series.step_s)
+    times = [instant(min(point.time + step, window.end)) for point in series.points]
+    ends = [
+        instant(min([window.start, *(point.time for point in series.points[:1])])),
+        instant(window.end),
+    ]
     traces = _band(usual, ends)
     for percentile in words.PERCENTILES:
         values = [words.percentile_ms(point, percentile) for point in series.points]

@@ -5,7 +5,6 @@ from datetime import datetime
 from dash.development.base_component import Component
 
 from tailwatch import api
-from tailwatch_dashboard import words
 from tailwatch_dashboard.refresh import Moment
 from tailwatch_dashboard.widgets import (
     Tone,
@@ -21,8 +20,6 @@ from tailwatch_dashboard.widgets import (
 )
 
 MOST_ROWS = 8
-
-RULES = {"baseline": "Baseline", "slo": "SLO"}
 
 
 def cards(moment: Moment, incident: api.Incident) -> list[Component]:
@@ -45,10 +42,7 @@ def _rules(alerts: list[api.Alert], now: datetime) -> Component:
         (
             time_cell(alert.started_at, now),
             span_cell(alert.started_at, alert.ended_at),
-            two_lines(
-                alert.summary,
-                f"{RULES[alert.rule]}: p{alert.percentile} at most {words.ms(alert.limit_ms)}",
-            ),
+            alert.summary,
         )
         for alert in shown[:MOST_ROWS]
     ]

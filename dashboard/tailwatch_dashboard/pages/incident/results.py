@@ -11,8 +11,6 @@ from tailwatch import api
 from tailwatch_dashboard import words
 from tailwatch_dashboard.widgets import Tone, pill
 
-NOTABLE_RATIO = 1.2  # Percentiles of half a minute wander by about this much on their own.
-
 
 def results(actions: Sequence[api.Action], now: datetime) -> list[Component]:
     """The newest first. Those that were applied are numbered as on the timeline."""
@@ -51,9 +49,9 @@ def _latency(action: api.Action, percentile: int) -> Component:
     tone: Tone | None = None
     if not before_ms or not after_ms:
         verdict = "waiting for requests" if action.measuring and before_ms else "too few requests"
-    elif before_ms / after_ms >= NOTABLE_RATIO:
+    elif before_ms / after_ms >= words.CLEAR_RISE:
         tone, verdict = "good", f"{words.factor(before_ms / after_ms)} faster"
-    elif after_ms / before_ms >= NOTABLE_RATIO:
+    elif after_ms / before_ms >= words.CLEAR_RISE:
         tone, verdict = "bad", f"{words.factor(after_ms / before_ms)} slower"
     else:
         verdict = "about the same"

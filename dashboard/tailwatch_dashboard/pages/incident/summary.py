@@ -42,7 +42,7 @@ def draw(incident: api.Incident, now: datetime) -> dict[str, Any]:
     explanation = incident.explanation
     return {
         "incident-status.children": incident_pill(incident),
-        "incident-title.children": incident.summary,
+        "incident-title.children": words.symptom(incident),
         "incident-age.children": _age(incident, now),
         "incident-facts.children": _facts(incident, now),
         "incident-cause.children": _cause(explanation),
@@ -79,7 +79,7 @@ def _cause(explanation: api.Explanation) -> list[Component]:
     if not explanation.causes:
         return [html.H3("Cannot tell"), html.P(explanation.summary)]
     name, colon, evidence = explanation.summary.partition(": ")
-    return [html.H3(name + colon), html.P(evidence)]
+    return [html.P([html.Strong(name + colon), evidence], className="sentence")]
 
 
 def _change(explanation: api.Explanation) -> list[Component]:

@@ -50,7 +50,7 @@ def _card(incident: api.Incident, now: datetime) -> Component:
     if pattern := incident.pattern:
         facts.append(f"Pattern: {pattern.name}, {words.seen(pattern)}")
     text = [
-        html.Div([incident_pill(incident), html.Strong(incident.summary)], className="row"),
+        html.Div([incident_pill(incident), html.Strong(words.symptom(incident))], className="row"),
         html.P(incident.explanation.summary),
         html.P([html.Span(fact) for fact in facts], className="facts"),
     ]
