@@ -41,9 +41,10 @@ def gather(
         usual.to_pandas(),
         telemetry.sample(telemetry.requests, environment, services, during).to_pandas(),
     )
+    calls = telemetry.sample(telemetry.links, environment, services, during).to_pandas()
     links = Contrast(
         telemetry.sample(telemetry.links, environment, services, normal, spikes).to_pandas(),
-        telemetry.sample(telemetry.links, environment, services, during).to_pandas(),
+        _since_own_onset(calls, episode),
     )
 
     def readings(window: Window) -> pd.DataFrame:
@@ -59,6 +60,18 @@ def gather(
         calm = calm[~calm["time_ns"].between(*spike)]
     gauges = Contrast(calm, readings(Window(during.from_ns, to_ns + SPARSE_REACH_NS)))
     return Scene(episode.services, to_ns, requests, links, gauges)
+
+
+def _since_own_onset(links: pd.DataFrame, episode: Episode) -> pd.DataFrame:
+    """A link that turned slow late in the episode must not be diluted by its healthy start."""
+    onsets_s: dict[tuple[str, str], int] = {}
+    for each in sorted(episode.deciding, key=lambda each: -each.onset_s):
+        if each.signal.measure == "link_gap":
+            onsets_s[each.signal.subject, each.signal.service] = each.onset_s
+    for (caller, callee), onset_s in onsets_s.items():
+        elsewhere = (links["caller"] != caller) | (links["callee"] != callee)
+        links = links[elsewhere | (links["end_ns"] >= onset_s * NS_PER_S)]
+    return links
 
 
 def _other_spikes(

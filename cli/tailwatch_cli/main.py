@@ -5,6 +5,7 @@ import sys
 import typer
 
 from tailwatch.errors import UserError
+from tailwatch_cli.commands.demo import demo
 from tailwatch_cli.commands.serve import serve
 from tailwatch_cli.commands.sql import sql
 from tailwatch_cli.commands.up import up
@@ -16,16 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-
-app.command()(up)
-app.command()(serve)
-app.command()(sql)
-
-
-@app.callback()
-def _commands() -> None:
-    pass
+for command in (up, serve, demo, sql):
+    app.command()(command)
 
 
 def main() -> None:

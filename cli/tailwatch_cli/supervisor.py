@@ -26,7 +26,7 @@ log = logging.getLogger("tailwatch")
 
 
 class Supervisor:
-    """Children that are restarted when they die, and stopped in the order they were added."""
+    """Children that are restarted when they die, and stopped last to first."""
 
     def __init__(self) -> None:
         self._recipes: dict[str, tuple[Any, ...]] = {}
@@ -55,7 +55,7 @@ class Supervisor:
                     self._children[name] = start_child(name, *self._recipes[name])
 
     def stop(self) -> None:
-        stop_children(self._children.values())
+        stop_children(reversed(self._children.values()))
 
 
 @contextmanager
@@ -88,8 +88,9 @@ def stack(config: Config) -> Iterator[tuple[Config, Supervisor]]:
         config = with_tokens(config, folder)
 
         supervisor = held.enter_context(supervised())
-        supervisor.add("collector", parts.collector, config, otlp)
+        # The analyzer stops last, so it publishes all that the collector has acknowledged.
         supervisor.add("analyzer", parts.analyzer, config, web)
+        supervisor.add("collector", parts.collector, config, otlp)
         yield config, supervisor
 
 

@@ -38,7 +38,7 @@ def stop_children(children: Iterable[BaseProcess]) -> None:
 
 
 def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(processName)s: %(message)s", datefmt="%H:%M:%S")
+    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     log.setLevel(logging.INFO)
 
 

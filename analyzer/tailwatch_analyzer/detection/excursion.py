@@ -12,7 +12,7 @@ silence is never recovery.
 """
 
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 
@@ -26,6 +26,7 @@ MAX_SCORE = 20.0
 # the easier it is for a few unrelated hiccups to fill it.
 HOLD_S = ((0.5, 5), (0.1, 8), (0.0, 15))
 
+GAP_S = 60
 CALM_EVIDENCE = 7.0  # Slow requests that would have come by now, were it not over.
 NEAR = 0.9  # An alert stays on while latency hovers above this share of the limit...
 HOVER_S = 300  # ...but not for ever, since the usual level may lie there.
@@ -78,6 +79,18 @@ class Excursion(Struct):
     slow_seconds: int = 1
     calm_from_s: int = 0
     calm_requests: float = 0
+
+    @classmethod
+    def begin(cls, signal: Signal, rule: Rule, second: int, cut_off: Self | None) -> Self:
+        """Evidence carries over a gap, or a route that is seldom called could never alert."""
+        excursion = cls(signal, rule, onset_s=second, last_slow_s=second, last_data_s=second)
+        if cut_off and cut_off.calm_requests == 0:
+            excursion.score, excursion.slow_seconds = cut_off.score, cut_off.slow_seconds + 1
+        return excursion
+
+    def is_cut_off(self, second: int) -> bool:
+        """A hiccup before a gap in the data must not backdate what comes after it."""
+        return self.phase is not Phase.ALERT and second - self.last_data_s > GAP_S
 
     @property
     def key(self) -> tuple[Signal, str, int]:

@@ -90,11 +90,13 @@ class Watch:
         if rule.name not in self.open and samples.ms.max() <= rule.limit_ms:
             return
         for now in _by_second(samples, rule.limit_ms):
+            before = self.open.get(rule.name)
+            if before and before.is_cut_off(now.second):
+                yield from self.close([rule.name])
             if rule.name not in self.open:
                 if now.slow <= rule.budget * now.requests:
                     continue
-                at = now.second
-                self.open[rule.name] = Excursion(self.signal, rule, at, at, at)
+                self.open[rule.name] = Excursion.begin(self.signal, rule, now.second, before)
             excursion = self.open[rule.name]
             excursion.advance(now)
             if excursion.ended:

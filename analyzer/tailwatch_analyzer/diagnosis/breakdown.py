@@ -28,11 +28,12 @@ class Standout:
 
 
 def mark_slow(rows: Contrast, column: str, kind: str) -> pd.DataFrame:
-    """The spike's rows, with `slow` set by comparison with normal rows of the same `kind`."""
+    """The spike's rows, with how many `times` the usual p90 of its `kind` each took, and `slow`."""
     reference = rows.normal if len(rows.normal) else rows.during
     usual = reference.groupby(kind)[column].quantile(0.9)
     limit = rows.during[kind].map(usual).astype(float).fillna(reference[column].quantile(0.9))
-    return rows.during.assign(slow=rows.during[column] > limit * SLOW_RATIO)
+    times = rows.during[column] / limit
+    return rows.during.assign(times=times, slow=times > SLOW_RATIO)
 
 
 def stage_changes(requests: Contrast) -> tuple[list[StageChange], list[Example]]:
@@ -62,18 +63,26 @@ def stage_changes(requests: Contrast) -> tuple[list[StageChange], list[Example]]
 
 
 def standout(marked: pd.DataFrame, column: str = "instance") -> Standout | None:
-    """The one replica that has the slow rows, if there is such a one."""
-    tally = marked.assign(slow_weight=marked["weight"] * marked["slow"], samples=1)
-    tally = tally.groupby(column)[["slow_weight", "weight", "slow", "samples"]].sum()
-    candidates = tally[tally["slow"] >= LEAST_SLOW]
+    """The one replica that has the slow rows, if there is such a one.
+
+    The slowest half of them decides, since a replica in trouble slows its neighbours a little.
+    """
+    slowest = marked["slow"] & (marked["times"] >= marked["times"][marked["slow"]].median())
+    weight = marked["weight"]
+    counts = {"slow": marked["slow"], "slowest": slowest, "all": True}
+    tally = pd.DataFrame({name: weight * rows for name, rows in counts.items()})
+    tally = tally.assign(slow_samples=marked["slow"], samples=1).groupby(marked[column]).sum()
+    candidates = tally[tally["slow_samples"] >= LEAST_SLOW]
     if len(tally) < 2 or candidates.empty:
         return None
-    name = candidates["slow_weight"].idxmax()
+    name = candidates["slowest"].idxmax()
     own, others = tally.loc[name], tally.drop(name).sum()
-    share, others_share = (each["slow_weight"] / each["weight"] for each in (own, others))
-    if others["samples"] < LEAST_SLOW or share < STANDS_OUT * others_share:
+    own_share, others_share = own / own["all"], others / others["all"]
+    apart = own_share["slowest"] >= STANDS_OUT * others_share["slowest"]
+    # Of two replicas that are both slow throughout, one still has the slowest half.
+    if not apart or others["samples"] < LEAST_SLOW or others_share["slow"] > 0.5:
         return None
-    return Standout(name, share, others_share, int(own["samples"]))
+    return Standout(name, own_share["slow"], others_share["slow"], int(own["samples"]))
 
 
 def replica_changes(requests: Contrast) -> list[ReplicaChange]:
