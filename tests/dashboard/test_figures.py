@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from tailwatch import api
 from tailwatch.conventions import Metric
-from tailwatch_dashboard.figures.latency import latency_panel
+from tailwatch_dashboard.figures.latency import from_first_request, latency_panel, traffic_panel
 from tailwatch_dashboard.figures.resources import resource_panels, unavailable
 from tailwatch_dashboard.figures.timeline import Mark, Panel, Window, timeline
 
@@ -59,3 +59,11 @@ def test_marks_do_not_stretch_the_time_axis():
     figure = timeline("chart", [Panel("Latency", 100, [])], WINDOW, marks, "a")["chart.figure"]
     [shape] = figure["layout"]["shapes"]
     assert (shape["x0"], shape["x1"]) == ("2030-05-06 03:00:00", "2030-05-06 03:00:20")
+
+
+def test_traffic_runs_from_the_first_request_to_the_last_full_step():
+    counts = [0, 100, 0, 200, 30]
+    points = [api.LatencyPoint(time=at(10 * i), requests=n) for i, n in enumerate(counts)]
+    series, window = from_first_request(api.LatencySeries(step_s=10, points=points), WINDOW)
+    assert window.start == at(10)
+    assert traffic_panel(series, window).traces[0]["y"] == [10, 0, 20]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from datetime import timedelta
+from itertools import dropwhile
 
 from tailwatch import api
 from tailwatch_dashboard import words
@@ -20,7 +21,20 @@ from tailwatch_dashboard.figures.timeline import (
 
 COLOURS = {50: GREEN, 90: BLUE, 99: ORANGE}
 BAND = "rgba(138,147,163,0.2)"
+SHORTEST_WINDOW = timedelta(seconds=30)
+JUST_BEGUN = timedelta(seconds=2)
 ARRIVAL_LAG_S = 7  # OpenTelemetry SDKs export every 5 s, and the store takes a little longer.
+
+
+def from_first_request(
+    series: api.LatencySeries, window: Window
+) -> tuple[api.LatencySeries, Window]:
+    """So that a service that has just started fills the chart, and not only its right edge."""
+    points = list(dropwhile(lambda point: not point.requests, series.points))
+    if not points:
+        return series, window
+    start = min(points[0].time, window.end - SHORTEST_WINDOW)
+    return series.model_copy(update={"points": points}), Window(start, window.end)
 
 
 def latency_panel(
@@ -31,16 +45,13 @@ def latency_panel(
     height_px: int,
 ) -> Panel:
     """On a log scale, where a hundredfold spike does not flatten the baseline."""
-    # Each step is drawn at its end, so that a line never rises before its cause.
-    step = timedelta(seconds=series.step_s)
-    times = [instant(min(point.time + step, window.end)) for point in series.points]
-    ends = [
-        instant(min([window.start, *(point.time for point in series.points[:1])])),
-        instant(window.end),
-    ]
+    # A step that has only just begun holds only its fastest requests, and would look like recovery.
+    points = [point for point in series.points if point.time <= window.end - JUST_BEGUN]
+    times = _times(series, window)[: len(points)]
+    ends = [instant(window.start), instant(window.end)]
     traces = _band(usual, ends)
     for percentile in words.PERCENTILES:
-        values = [words.percentile_ms(point, percentile) for point in series.points]
+        values = [words.percentile_ms(point, percentile) for point in points]
         if any(values):
             traces.append(_line(percentile, times, values))
     traces += [
@@ -64,7 +75,7 @@ def traffic_panel(series: api.LatencySeries, window: Window) -> Panel:
     """The last steps are left out: they are still filling, and would look like a drop."""
     last = window.end - timedelta(seconds=series.step_s + ARRIVAL_LAG_S)
     points = [point for point in series.points if point.time <= last]
-    times = [instant(point.time) for point in points]
+    times = _times(series, window)[: len(points)]
     counts = {
         ("requests", GREY): [point.requests for point in points],
         ("errors", RED): [point.errors for point in points],
@@ -75,14 +86,18 @@ def traffic_panel(series: api.LatencySeries, window: Window) -> Panel:
             "x": times,
             "y": [round(amount / series.step_s, 2) for amount in amounts],
             "mode": "lines",
-            "fill": "tozeroy",
-            "fillcolor": f"{colour}33",
-            "line": {"color": colour, "width": 1, "shape": "hv"},
+            "line": {"color": colour, "width": 1.5},
         }
         for (name, colour), amounts in counts.items()
         if name == "requests" or any(amounts)
     ]
     return Panel("Requests a second", 44, traces)
+
+
+def _times(series: api.LatencySeries, window: Window) -> list[str]:
+    """Each step is drawn at its end, so that a line never rises before its cause."""
+    step = timedelta(seconds=series.step_s)
+    return [instant(min(point.time + step, window.end)) for point in series.points]
 
 
 def _line(percentile: int, times: list[str], values: list[float | None]) -> Json:

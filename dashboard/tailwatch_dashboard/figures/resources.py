@@ -34,11 +34,11 @@ class Reading:
 
 
 READINGS = {
-    Metric.REPLICA_RUN_QUEUE: Reading("Replica wait for a core", " ms/s", 1000),
+    Metric.REPLICA_RUN_QUEUE: Reading("Replica time waiting for a core", "%", 100),
     Metric.REPLICA_CPU: Reading("Replica CPU, of one core", "%", 100),
     Metric.CONTAINER_CPU: Reading("Container CPU, of its limit", "%", 100),
     Metric.HOST_CPU: Reading("Host CPU", "%", 100, bounded=True),
-    Metric.HOST_RUN_QUEUE: Reading("Host wait for a core", " ms/s", 1000),
+    Metric.HOST_RUN_QUEUE: Reading("Host tasks waiting for a core", "", 1),
     Metric.HOST_MEMORY: Reading("Host memory", "%", 100, bounded=True),
     Metric.GPU: Reading("GPU use", "%", 100, bounded=True),
     Metric.GPU_MEMORY: Reading("GPU memory", "%", 100, bounded=True),

@@ -10,7 +10,7 @@ from tailwatch import api
 from tailwatch.errors import UserError
 from tailwatch_dashboard import refresh
 from tailwatch_dashboard.backend import Backend
-from tailwatch_dashboard.figures.latency import latency_panel, traffic_panel
+from tailwatch_dashboard.figures.latency import from_first_request, latency_panel, traffic_panel
 from tailwatch_dashboard.figures.resources import resource_panels, unavailable
 from tailwatch_dashboard.figures.timeline import Mark, Window, timeline
 from tailwatch_dashboard.pages.incident import controls, evidence, record, remedy, results, summary
@@ -119,8 +119,9 @@ def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) ->
     last = incident.ended_at or incident.last_data_at
     margin = max(LEAST_MARGIN, (last - incident.started_at) / 2)
     window = Window(incident.started_at - margin, min(moment.now, last + margin))
-    scope = (incident.service, window.start, window.end, incident.environment)
-    series, readings = client.latency(*scope), client.resources(*scope)
+    series = client.latency(incident.service, window.start, window.end, incident.environment)
+    series, window = from_first_request(series, window)
+    readings = client.resources(incident.service, window.start, window.end, incident.environment)
     usual, objectives = explanation.normal, []
     for service in client.services():
         if (service.name, service.environment) == (incident.service, incident.environment):

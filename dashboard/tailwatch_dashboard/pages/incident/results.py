@@ -36,7 +36,7 @@ def _result(action: api.Action, number: int, now: datetime) -> Component:
         _latency(action, 99),
         _latency(action, 50),
         _pair("Errors", words.error_share(before), errors),
-        _pair("Requests", f"{before.requests:,.0f}", f"{after.requests:,.0f}"),
+        _pair("Requests counted", f"{before.requests:,.0f}", f"{after.requests:,.0f}"),
     ]
     return html.Section(
         [html.Div([heading, html.P(action.summary), who]), *pairs], className="card result"

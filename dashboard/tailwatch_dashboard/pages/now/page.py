@@ -1,6 +1,6 @@
 """The layout of Now, and what fills it."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,7 +10,7 @@ from dash.development.base_component import Component
 from tailwatch import api
 from tailwatch_dashboard import links, refresh
 from tailwatch_dashboard.backend import Backend
-from tailwatch_dashboard.figures.latency import latency_panel, traffic_panel
+from tailwatch_dashboard.figures.latency import from_first_request, latency_panel, traffic_panel
 from tailwatch_dashboard.figures.timeline import Mark, Window, timeline
 from tailwatch_dashboard.pages.now import incidents
 from tailwatch_dashboard.pages.now.headline import headline
@@ -20,7 +20,7 @@ from tailwatch_dashboard.refresh import Drawing, Moment
 from tailwatch_dashboard.widgets import card, graph, muted, spike_table
 
 LONGEST_WINDOW = timedelta(minutes=15)
-SHORTEST_WINDOW = timedelta(minutes=2)
+SILENCE_SHOWN = timedelta(minutes=2)
 RECENT_ROWS = 6
 
 SLOTS = (
@@ -44,7 +44,11 @@ def layout() -> Component:
         card("Resolved incidents", html.Div(id="now-resolved")),
     ]
     body = [
-        card(html.Span(id="now-chart-title"), graph("now-chart"), hint="Drag to zoom"),
+        card(
+            html.Span(id="now-chart-title"),
+            graph("now-chart"),
+            hint="Spikes are shaded. Drag to zoom",
+        ),
         card("Services", search, html.Div(id="now-services"), hint="Last minute, worst first"),
         html.Div(recent, className="columns even"),
     ]
@@ -106,13 +110,15 @@ def _chosen(
 
 def _chart(moment: Moment, service: api.Service) -> dict[str, Any]:
     long_silent = moment.now - service.last_seen > LONGEST_WINDOW / 2
-    end = service.last_seen + SHORTEST_WINDOW if long_silent else moment.now
-    series = moment.client.latency(service.name, end - LONGEST_WINDOW, end, service.environment)
-    # A service that has just started fills the chart instead of its right edge.
-    first = next((point.time for point in series.points if point.requests), end)
-    window = Window(min(first, end - SHORTEST_WINDOW), end)
-    points = [point for point in series.points if point.time >= window.start]
-    series = series.model_copy(update={"points": points})
+    end = service.last_seen + SILENCE_SHOWN if long_silent else moment.now
+
+    def read(start: datetime) -> tuple[api.LatencySeries, Window]:
+        series = moment.client.latency(service.name, start, end, service.environment)
+        return from_first_request(series, Window(start, end))
+
+    series, window = read(end - LONGEST_WINDOW)
+    if end - window.start < LONGEST_WINDOW / 5:
+        series, window = read(window.start)  # A short range comes in finer steps.
     marks = [
         Mark(spike.started_at, spike.ended_at or end)
         for spike in moment.client.spikes(service.name, limit=30)
