@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 
+# Compiling on first import is far quicker than compiling every library at install.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow lint
 
 demo: .venv/.product

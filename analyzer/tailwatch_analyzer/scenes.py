@@ -7,10 +7,12 @@ import pyarrow as pa
 
 from tailwatch.conventions import NS_PER_S
 from tailwatch_analyzer.alerting.episodes import Episode
+from tailwatch_analyzer.detection.signals import Signal
 from tailwatch_analyzer.diagnosis.resources import OF_HOSTS, OF_REPLICAS, SPARSE_REACH_NS
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 from tailwatch_analyzer.moments import at_ns, unix_ns
 from tailwatch_store.control.database import Control
+from tailwatch_store.control.models import Action, Spike
 from tailwatch_store.queries import Telemetry, Window
 
 LONGEST_S = 300  # Of a long incident, the latest part is explained.
@@ -26,7 +28,7 @@ def gather(
     telemetry: Telemetry, control: Control, episode: Episode, services: Collection[str]
 ) -> Scene:
     environment = episode.environment
-    to_ns = (episode.last_slow_s + 1) * NS_PER_S
+    to_ns = _end_ns(control, episode)
     during = Window(max(episode.onset_s * NS_PER_S, to_ns - LONGEST_S * NS_PER_S), to_ns)
     calm_until_ns = (episode.onset_s - GUARD_S) * NS_PER_S
 
@@ -60,6 +62,19 @@ def gather(
         calm = calm[~calm["time_ns"].between(*spike)]
     gauges = Contrast(calm, readings(Window(during.from_ns, to_ns + SPARSE_REACH_NS)))
     return Scene(episode.services, to_ns, requests, links, gauges)
+
+
+def _end_ns(control: Control, episode: Episode) -> int:
+    """A fix hides the evidence of the fault, so what follows it counts only if it is new."""
+    first_onsets_s: dict[Signal, int] = {}
+    for each in sorted(episode.deciding, key=lambda each: each.onset_s):
+        first_onsets_s.setdefault(each.signal, each.onset_s)
+    newest_ns = (max(first_onsets_s.values()) + 1) * NS_PER_S
+    with control.read() as records:
+        incident = records.get(Spike, episode.spike_id).incident if episode.spike_id else None
+        taken = records.newest(Action, incident_id=incident.id) if incident else []
+        fixes_ns = [unix_ns(action.applied_at) for action in taken if action.status == "applied"]
+    return min([(episode.last_slow_s + 1) * NS_PER_S, *(ns for ns in fixes_ns if ns > newest_ns)])
 
 
 def _since_own_onset(links: pd.DataFrame, episode: Episode) -> pd.DataFrame:

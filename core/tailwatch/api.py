@@ -71,7 +71,7 @@ class Service(Message, frozen=True):
 
 class Evidence(Message, frozen=True):
     what: str
-    normal: float | None = Field(description="None: it was not measured before the spike.")
+    normal: float | None = Field(description="None: there is nothing to compare it with.")
     during: float
     unit: Literal["ms", "%"]
     samples: int

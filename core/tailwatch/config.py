@@ -139,9 +139,16 @@ def load_config(file: Path | None = None, **flags: Any) -> Config:
         def settings_customise_sources(
             cls, settings_cls: type[BaseSettings], *_: Any, **__: Any
         ) -> tuple[PydanticBaseSettingsSource, ...]:
+            env = EnvSettingsSource(
+                settings_cls, env_prefix="TAILWATCH_", env_nested_delimiter="__"
+            )
+            # Kubernetes sets TAILWATCH_PORT=tcp://... in every pod beside a Service of this name.
+            env.env_vars = {
+                k: v for k, v in env.env_vars.items() if not str(v).startswith("tcp://")
+            }
             return (
                 InitSettingsSource(settings_cls, _given(flags)),
-                EnvSettingsSource(settings_cls, env_prefix="TAILWATCH_", env_nested_delimiter="__"),
+                env,
                 InitSettingsSource(settings_cls, written),
             )
 

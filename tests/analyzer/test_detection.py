@@ -124,6 +124,13 @@ def test_a_spike_in_the_tail_alone_fires_and_resolves():
     assert feed.run(30, 10, rate=100).incidents == ["resolved"]
 
 
+def test_stray_slow_seconds_do_not_keep_an_incident_open():
+    feed = Feed().run(60, 10, rate=200).run(20, 100, rate=200)
+    for _ in range(3):
+        feed.run(7, 10, rate=200).run(1, 10, rate=200, slow_share=0.04, slow_ms=100)
+    assert feed.incidents == ["resolved"]
+
+
 def test_a_route_that_is_called_every_few_minutes_still_alerts():
     feed = Feed()
     for ms in [10] * 30 + [500] * 6:

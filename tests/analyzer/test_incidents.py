@@ -5,7 +5,8 @@ import pytest
 from tailwatch.conventions import Metric
 from tailwatch.errors import Conflict
 from tailwatch_analyzer.diagnosis.patterns import regroup
-from tailwatch_store.control.models import Delivery, Pattern, Spike
+from tailwatch_analyzer.moments import at_second
+from tailwatch_store.control.models import Action, Delivery, Pattern, Spike
 from tests.analyzer.made_up import EPOCH_S, Rig, span
 
 HOOK = [{"url": "http://127.0.0.1:9/never-called"}]
@@ -119,6 +120,18 @@ def test_the_evidence_is_in_numbers(rig):
         (10, 64), rel=0.1
     )
     assert {example.stage for example in explanation.examples} == {"model"}
+
+
+def test_a_fix_that_hides_the_evidence_does_not_change_the_cause(rig):
+    waiting = Metric.REPLICA_RUN_QUEUE, "b"
+    rig.play(60, served(rig), gauges={waiting: 0.02})
+    rig.play(20, served(rig, on="b", model=90), gauges={waiting: 0.9})
+    with rig.analyzer.control.write() as records:
+        fix = {"service": "fraud", "incident_id": 1, "actor": "local", "summary": "routing"}
+        when = {"status": "applied", "applied_at": at_second(EPOCH_S + rig.now_s)}
+        records.add(Action(**fix, **when, policy_before={}, policy_after={}))
+    rig.play(100, served(rig, queue=40), gauges={waiting: 0.02})
+    assert the_cause(rig) == ("fraud", "model", "b", "cpu.contention")
 
 
 def test_with_no_normal_period_it_cannot_tell(tmp_path):

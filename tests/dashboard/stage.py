@@ -5,12 +5,11 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import httpx
-
 from tailwatch import Client
 from tailwatch.conventions import NS_PER_MS, NS_PER_S, Metric
 from tests.support import otlp
-from tests.support.processes import TAILWATCH, free_port, running, wait_for
+from tests.support.processes import wait_for
+from tests.support.stack import started
 
 TOKENS = {role: f"{role}-secret-for-tests" for role in ("ingest", "viewer", "operator")}
 NORMAL_S, SLOW_S, RATE_PER_S = 120, 30, 10
@@ -57,13 +56,7 @@ def _requests(service, replica, slow, route, end_ns):
 
 @contextmanager
 def staged(folder, config=""):
-    port, otlp_port = free_port(), free_port()
-    settings = f"port = {port}\notlp_http_port = {otlp_port}\notlp_grpc_port = {free_port()}\n"
     for role, secret in TOKENS.items():
-        settings += f'[[token]]\nname = "the-{role}"\nrole = "{role}"\nsecret = "{secret}"\n'
-    (folder / "tailwatch.toml").write_text(settings + config)
-    url, otlp_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{otlp_port}"
-    with running(TAILWATCH, "up", cwd=folder), Client(url, TOKENS["operator"]) as client:
-        for part in (url, otlp_url):
-            wait_for(lambda part=part: httpx.get(f"{part}/readyz").is_success, timeout_s=60)
-        yield Stage(url, otlp_url, client)
+        config += f'\n[[token]]\nname = "the-{role}"\nrole = "{role}"\nsecret = "{secret}"\n'
+    with started(folder, config, token=TOKENS["operator"]) as stack:
+        yield Stage(stack.url, stack.otlp_url, stack.client)

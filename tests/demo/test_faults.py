@@ -11,8 +11,8 @@ from tailwatch_cli import traffic
 from tailwatch_cli.demo.faults import steal_cpu
 from tailwatch_cli.demo.model import train
 from tailwatch_server.telemetry.gauges import ReplicaGauges
-from tests.server.support import has_ended, serving
-from tests.support.processes import running, wait_for
+from tests.server.support import serving
+from tests.support.processes import has_ended, running, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs CPU affinity and /proc")
 

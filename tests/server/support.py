@@ -9,7 +9,6 @@ import httpx
 import numpy as np
 import onnx
 import onnx.parser
-import psutil
 
 from tailwatch.policy import POLICY_PATH, STATE_PATH, ServerState
 from tests.support.processes import TAILWATCH, free_port, running, wait_for
@@ -110,11 +109,3 @@ def serving(model, *flags, port=None, headers=None, **options):
         server = Server(process, port, model.stem, http)
         server.wait_until_ready()
         yield server
-
-
-def has_ended(process):
-    """An orphan stays a zombie where the machine's first process does not reap it."""
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from tailwatch.policy import POLICY_PATH, STATE_PATH
-from tests.server.support import has_ended, lookup, read_reply, serving
-from tests.support.processes import free_port, run_cli, wait_for
+from tests.server.support import lookup, read_reply, serving
+from tests.support.processes import free_port, has_ended, run_cli, wait_for
 
 
 def assert_one_line(result, *phrases):

@@ -56,3 +56,11 @@ def running(*command, **options):
 def run_cli(*arguments, **options):
     command = [TAILWATCH, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=60, **options)
+
+
+def has_ended(process):
+    """An orphan stays a zombie where the machine's first process does not reap it."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

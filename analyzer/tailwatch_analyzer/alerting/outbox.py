@@ -40,6 +40,9 @@ class Outbox:
             message = {"incident_id": incident_id, "notice": notice, "body": body}
             records.add(Delivery(**addressee, **message, created_at=now))
 
+    def is_configured(self, webhook: str) -> bool:
+        return webhook in self._senders
+
     def wake(self) -> None:
         for sender in self._senders.values():
             sender.work.set()

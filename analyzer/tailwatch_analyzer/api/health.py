@@ -17,6 +17,7 @@ from tailwatch_store.control.models import Delivery
 
 VERSION = version("tailwatch")
 
+RECENT_DELIVERIES = 200
 OPEN_PATHS = ("/healthz", "/readyz")  # Probes bring no token, and these tell nothing.
 
 router = APIRouter()
@@ -37,7 +38,14 @@ async def ready(analyzer: Running) -> dict[str, str]:
 @router.get(f"{api.PREFIX}/status")
 def status(analyzer: Running) -> api.Status:
     with analyzer.control.read() as records:
-        failing = sum(bool(row.error) for row in records.newest(Delivery, status="pending"))
+        latest = records.newest(Delivery, RECENT_DELIVERIES)
+        working = {row.webhook: row.id for row in reversed(latest) if row.status == "delivered"}
+        # One that was given up on still counts, until that webhook has taken a later one.
+        failing = sum(
+            row.status == "pending" or row.id > working.get(row.webhook, 0)
+            for row in latest
+            if row.error and analyzer.outbox.is_configured(row.webhook)
+        )
     return api.Status(
         version=VERSION,
         otlp_http_port=analyzer.config.otlp_http_port,

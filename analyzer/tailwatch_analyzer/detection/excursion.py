@@ -99,19 +99,21 @@ class Excursion(Struct):
     def advance(self, now: Second) -> None:
         """Seconds may come a little out of order, as replicas export at different moments."""
         budget = self.rule.budget
-        excess = now.slow - budget * now.requests
+        hovering = self.phase is Phase.ALERT and now.second - self.last_slow_s < HOVER_S
+        excess = (now.near if hovering else now.slow) - budget * now.requests
         step = self.rule.evidence * excess / (1 - budget)
         self.score = min(max(self.score + min(max(step, -SPIKE_SCORE), SPIKE_SCORE), 0), MAX_SCORE)
         self.last_data_s = max(self.last_data_s, now.second)
         self.requests += now.requests
         self.slow += now.slow
-        self.calm_requests += now.requests
+        self.calm_requests = 0 if excess > 0 else self.calm_requests + now.requests
 
-        if excess > 0 and now.second > self.last_slow_s:
+        if now.slow > budget * now.requests and now.second > self.last_slow_s:
             self.last_slow_s = now.second
             self.slow_seconds += 1
-        if excess > 0 or self._hovers(now):
-            self.calm_from_s, self.calm_requests = self.last_data_s, 0
+        # A stray slow second, which could not have started this phase, does not prolong it.
+        if excess > 0 and self.score >= (ALERT_SCORE if self.phase is Phase.ALERT else SPIKE_SCORE):
+            self.calm_from_s = self.last_data_s
 
         if self.phase is Phase.RISING and self.score >= SPIKE_SCORE:
             self.phase = Phase.SPIKE
@@ -122,10 +124,6 @@ class Excursion(Struct):
     @property
     def _slow_share(self) -> float:
         return self.slow / (self.requests - self.calm_requests)
-
-    def _hovers(self, now: Second) -> bool:
-        near = now.near > self.rule.budget * now.requests
-        return near and self.phase is Phase.ALERT and now.second - self.last_slow_s < HOVER_S
 
     def _has_lasted(self) -> bool:
         share = self._slow_share

@@ -25,6 +25,7 @@ class Standout:
     slow_share: float
     others_slow_share: float
     samples: int
+    others_samples: int
 
 
 def mark_slow(rows: Contrast, column: str, kind: str) -> pd.DataFrame:
@@ -82,7 +83,8 @@ def standout(marked: pd.DataFrame, column: str = "instance") -> Standout | None:
     # Of two replicas that are both slow throughout, one still has the slowest half.
     if not apart or others["samples"] < LEAST_SLOW or others_share["slow"] > 0.5:
         return None
-    return Standout(name, own_share["slow"], others_share["slow"], int(own["samples"]))
+    samples = int(own["samples"]), int(others["samples"])
+    return Standout(name, own_share["slow"], others_share["slow"], *samples)
 
 
 def replica_changes(requests: Contrast) -> list[ReplicaChange]:

@@ -75,7 +75,7 @@ def describe(scene: Scene, suspect: Suspect, stages: list[StageChange]) -> Cause
         during, normal = strain.evidence.during, strain.evidence.normal
         facts.append(f"{strain.check.what} is {during:.0f}% (normally {normal:.0f}%)")
     if replica:
-        evidence.append(_replica_evidence(replica))
+        evidence += _replica_evidence(replica)
         if not strain:
             shares = percent(replica.slow_share), percent(replica.others_slow_share)
             facts.append("{} of its requests are slow, against {} elsewhere".format(*shares))
@@ -154,11 +154,12 @@ def _against_normal(evidence: Evidence) -> str:
     return milliseconds(evidence.during) + usual
 
 
-def _replica_evidence(replica: Standout) -> Evidence:
-    return Evidence(
-        what=f"Slow requests on {replica.instance}, against the other replicas",
-        normal=100 * replica.others_slow_share,
-        during=100 * replica.slow_share,
-        unit="%",
-        samples=replica.samples,
-    )
+def _replica_evidence(replica: Standout) -> list[Evidence]:
+    def row(where: str, share: float, samples: int) -> Evidence:
+        what = f"Slow requests on {where}"
+        return Evidence(what=what, normal=None, during=100 * share, unit="%", samples=samples)
+
+    return [
+        row(replica.instance, replica.slow_share, replica.samples),
+        row("the other replicas", replica.others_slow_share, replica.others_samples),
+    ]

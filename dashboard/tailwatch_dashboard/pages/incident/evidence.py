@@ -48,7 +48,7 @@ def _measurements(cause: api.Cause) -> Component:
     rows = [
         (
             item.what,
-            "unavailable" if item.normal is None else shown(item.normal, item.unit),
+            words.UNKNOWN if item.normal is None else shown(item.normal, item.unit),
             html.Strong(shown(item.during, item.unit)),
             f"{item.samples:,}",
         )

@@ -1,0 +1,60 @@
+import pytest
+
+from tailwatch.config import load_config
+from tailwatch.errors import UserError
+
+
+@pytest.fixture
+def file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "tailwatch.toml"
+
+
+def test_flags_beat_variables_which_beat_the_file(file, monkeypatch):
+    file.write_text("port = 1\notlp_http_port = 1\notlp_grpc_port = 1\n[serve]\nreplicas = 3\n")
+    monkeypatch.setenv("TAILWATCH_PORT", "2")
+    monkeypatch.setenv("TAILWATCH_OTLP_HTTP_PORT", "2")
+    monkeypatch.setenv("TAILWATCH_SERVE__PORT", "2")
+    config = load_config(port=3, otlp_http_port=None, serve={"name": "fraud", "replicas": None})
+    assert (config.port, config.otlp_http_port, config.otlp_grpc_port) == (3, 2, 1)
+    assert (config.serve.name, config.serve.port, config.serve.replicas) == ("fraud", 2, 3)
+
+
+def test_a_file_saved_on_windows(file):
+    file.write_bytes(b'\xef\xbb\xbf[[slo]]\r\nservice = "fraud"\r\np99_ms = 20\r\n')
+    assert load_config().slo[0].limits_ms == {99: 20}
+
+
+def test_what_kubernetes_sets_for_a_service_named_tailwatch_is_no_setting(file, monkeypatch):
+    monkeypatch.setenv("TAILWATCH_PORT", "tcp://10.0.0.1:8400")
+    monkeypatch.setenv("TAILWATCH_SERVICE_HOST", "10.0.0.1")
+    assert load_config().port == 8400
+
+
+MISTAKES = {
+    "prot = 1": "did you mean port",
+    "[zzz]": "the keys there are data, host",
+    "port = 0": "port: Input should be greater",
+    "port = ": "line 1",
+    '[slo]\nservice = "a"': "write [[slo]]",
+    '[[slo]]\nservice = "a"': "at least one of",
+    '[[slo]]\nservice = "a"\np50_ms = 9\np99_ms = 2': "must not fall",
+    '[[slo]]\nservice = "a"\np50_ms = nan': "slo[0].p50_ms",
+    '[[slo]]\nservice = "a"\np50_ms = 1\n' * 2: "two [[slo]] tables",
+    '[[webhook]]\nurl = "oncall/s3cret"': "webhook[0].url",
+    '[[token]]\nname = "a"\nrole = "viewer"\nsecret = "s3cret"': "token[0].secret",
+}
+
+
+@pytest.mark.parametrize(("text", "expected"), MISTAKES.items(), ids=MISTAKES.values())
+def test_mistakes_are_named_and_secrets_are_not(file, text, expected):
+    file.write_text(text + "\n")
+    with pytest.raises(UserError) as error:
+        load_config()
+    assert expected in str(error.value)
+    assert "s3cret" not in str(error.value)
+
+
+def test_a_missing_file(file):
+    with pytest.raises(UserError, match="Check --config"):
+        load_config(file)
