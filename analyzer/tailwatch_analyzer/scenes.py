@@ -14,6 +14,8 @@ from tailwatch_analyzer.moments import at_ns, unix_ns
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Action, Spike
 from tailwatch_store.queries import Telemetry, Window
+from tailwatch_store.queries.readings import readings
+from tailwatch_store.queries.samples import sample
 
 LONGEST_S = 300  # Of a long incident, the latest part is explained.
 GUARD_S = 2  # A fault begins a little before the first slow request ends.
@@ -35,32 +37,32 @@ def gather(
     for lookback_s in LOOKBACKS_S:
         normal = Window(calm_until_ns - lookback_s * NS_PER_S, calm_until_ns)
         spikes = _other_spikes(control, episode, services, normal)
-        usual = telemetry.sample(telemetry.requests, environment, services, normal, spikes)
+        usual = sample(telemetry, telemetry.requests, environment, services, normal, spikes)
         if _count_of(usual, episode.services[0]) >= ENOUGH_REQUESTS:
             break
 
     requests = Contrast(
         usual.to_pandas(),
-        telemetry.sample(telemetry.requests, environment, services, during).to_pandas(),
+        sample(telemetry, telemetry.requests, environment, services, during).to_pandas(),
     )
-    calls = telemetry.sample(telemetry.links, environment, services, during).to_pandas()
+    calls = sample(telemetry, telemetry.links, environment, services, during).to_pandas()
     links = Contrast(
-        telemetry.sample(telemetry.links, environment, services, normal, spikes).to_pandas(),
+        sample(telemetry, telemetry.links, environment, services, normal, spikes).to_pandas(),
         _since_own_onset(calls, episode),
     )
 
-    def readings(window: Window) -> pd.DataFrame:
+    def gauges_in(window: Window) -> pd.DataFrame:
         step_ns = max((window.to_ns - window.from_ns) // MOST_READINGS, NS_PER_S)
         hosts = requests.during["host"].unique()
-        found = telemetry.readings(
-            window, step_ns, environment, services, OF_REPLICAS, hosts, OF_HOSTS
+        found = readings(
+            telemetry, window, step_ns, environment, services, OF_REPLICAS, hosts, OF_HOSTS
         )
         return found.to_pandas()
 
-    calm = readings(Window(calm_until_ns - LOOKBACKS_S[0] * NS_PER_S, calm_until_ns))
+    calm = gauges_in(Window(calm_until_ns - LOOKBACKS_S[0] * NS_PER_S, calm_until_ns))
     for spike in spikes:
         calm = calm[~calm["time_ns"].between(*spike)]
-    gauges = Contrast(calm, readings(Window(during.from_ns, to_ns + SPARSE_REACH_NS)))
+    gauges = Contrast(calm, gauges_in(Window(during.from_ns, to_ns + SPARSE_REACH_NS)))
     return Scene(episode.services, to_ns, requests, links, gauges)
 
 

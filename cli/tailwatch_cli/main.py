@@ -1,14 +1,13 @@
 """The entry point. A user's mistake ends in one line on stderr; tracebacks are for bugs."""
 
+import pkgutil
 import sys
+from importlib import import_module
 
 import typer
 
 from tailwatch.errors import UserError
-from tailwatch_cli.commands.demo import demo
-from tailwatch_cli.commands.serve import serve
-from tailwatch_cli.commands.sql import sql
-from tailwatch_cli.commands.up import up
+from tailwatch_cli import commands
 
 app = typer.Typer(
     help="Find, explain and fix latency spikes in real-time ML inference.",
@@ -17,8 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (up, serve, demo, sql):
-    app.command()(command)
+for name in (found.name for found in pkgutil.iter_modules(commands.__path__)):
+    module = import_module(f"{commands.__name__}.{name}")
+    app.command(name.rstrip("_"))(getattr(module, name))
 
 
 def main() -> None:

@@ -6,6 +6,11 @@ NS_PER_MS = 1_000_000
 NS_PER_S = 1_000_000_000
 
 
+def full_name(namespace: str, service: str) -> str:
+    """How alerts, the API and the dashboard name a service, as Prometheus names its job."""
+    return f"{namespace}/{service}" if namespace else service
+
+
 class Stage(StrEnum):
     """The parts of a request, in the order it meets them. They add up to its duration.
 
@@ -42,10 +47,26 @@ class Metric(StrEnum):
     HOST_CPU = "system.cpu.utilization"  # 0 to 1, over all cores.
     HOST_MEMORY = "system.memory.utilization"  # 0 to 1.
     HOST_RUN_QUEUE = "system.cpu.run_queue.delay"  # Seconds waited for a core, per second.
+    HOST_STEAL = "system.cpu.steal"  # 0 to 1, over all cores.
+    HOST_CPU_PRESSURE = "system.pressure.cpu"  # 0 to 1: the share of time in which a task stalled.
+    HOST_MEMORY_PRESSURE = "system.pressure.memory"
+    HOST_IO_PRESSURE = "system.pressure.io"
+    HOST_DISK_LATENCY = "system.disk.latency"  # Mean seconds an operation.
+    HOST_RETRANSMITS = "system.network.tcp.retransmits"  # Segments a second.
+    HOST_MEMORY_BANDWIDTH = "system.memory.bandwidth"  # Bytes a second.
     GPU = "hw.gpu.utilization"  # 0 to 1, with the attribute `hw.id`.
     GPU_MEMORY = "hw.gpu.memory.utilization"  # 0 to 1, with the attribute `hw.id`.
+    GPU_MEMORY_ACTIVITY = "hw.gpu.memory.activity"  # 0 to 1: the share of time it read or wrote.
+    GPU_CLOCK = "hw.gpu.clock"  # Hz, of the streaming multiprocessors.
+    GPU_THROTTLED = "hw.gpu.throttled"  # 1 while power or heat holds the clock down.
+    GPU_POWER = "hw.gpu.power"  # Watts.
+    GPU_TEMPERATURE = "hw.gpu.temperature"  # Degrees Celsius.
+    GPU_PROCESSES = "hw.gpu.processes"  # A stand-in for queue depth, which no GPU reports.
 
     # Of a replica. They join to requests by service and `service.instance.id`.
     REPLICA_CPU = "process.cpu.utilization"  # Cores used.
     REPLICA_RUN_QUEUE = "process.cpu.run_queue.delay"  # Seconds waited for a core, per second.
     CONTAINER_CPU = "k8s.container.cpu.limit.utilization"  # 1 is the container's limit.
+    CONTAINER_THROTTLED = "container.cpu.throttled"  # 0 to 1: the share of periods at the quota.
+    REPLICA_WAITING = "inference.requests.waiting"  # A stand-in for the GPU's queue depth.
+    REPLICA_KV_CACHE = "inference.kv_cache.utilization"  # 0 to 1.

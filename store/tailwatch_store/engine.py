@@ -9,13 +9,17 @@ import pyarrow as pa
 
 from tailwatch_store.schema import TableSpec
 
+FULL_NAME = "concat_ws('/', nullif(namespace, ''), service)"
+
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
 
 
-def query(sql: str, spec: TableSpec, files: Sequence[str], **parameters: Any) -> pa.Table:
+def query(
+    sql: str, spec: TableSpec, files: Sequence[str], full_names: bool = False, **parameters: Any
+) -> pa.Table:
     """Run `sql`, in which the table's name stands for the rows of `files`."""
     with _database().cursor() as cursor:
         if files:
@@ -24,7 +28,10 @@ def query(sql: str, spec: TableSpec, files: Sequence[str], **parameters: Any) ->
         else:
             source = "nothing_stored"
             cursor.register(source, spec.columns.empty_table())
-        whole = f"WITH {spec.name} AS NOT MATERIALIZED (FROM {source}) FROM ({sql})"
+        renamed = full_names and "namespace" in spec.columns.names
+        columns = f"* REPLACE ({FULL_NAME} AS service)" if renamed else "*"
+        rows = f"SELECT {columns} FROM {source}"
+        whole = f"WITH {spec.name} AS NOT MATERIALIZED ({rows}) FROM ({sql})"
         return cursor.sql(whole, params=parameters).to_arrow_table()
 
 

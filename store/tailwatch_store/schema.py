@@ -21,8 +21,8 @@ class TableSpec:
     last_ns: str
 
 
-# From the resource. `environment`, `instance` and `host` are "" where the sender names none.
-ORIGIN = {"environment": TEXT, "service": TEXT, "instance": TEXT, "host": TEXT}
+# From the resource. All but `service` are "" where the sender names none.
+ORIGIN = dict.fromkeys(("environment", "namespace", "service", "instance", "host", "pod"), TEXT)
 
 SPANS = TableSpec(
     "spans",
@@ -109,6 +109,10 @@ REQUESTS = TableSpec(
             "weight": REAL,
             "failed": pa.bool_(),
             "batch_size": INT,
+            "gpu": TEXT,
+            "input_tokens": INT,
+            "output_tokens": INT,
+            "first_token_ms": REAL,
             **{f"{stage}_ms": REAL for stage in Stage},
             "own_time_ms": REAL,  # The duration less the wait for other services.
         }
@@ -125,7 +129,7 @@ LINKS = TableSpec(
             "trace_id": TEXT,
             "span_id": TEXT,  # The callee's.
             "environment": TEXT,
-            "caller": TEXT,
+            "caller": TEXT,  # Full names: `namespace/service` where there is a namespace.
             "caller_instance": TEXT,
             "callee": TEXT,
             "callee_instance": TEXT,
@@ -135,6 +139,27 @@ LINKS = TableSpec(
             "callee_ms": REAL,
             "gap_ms": REAL,
             "weight": REAL,
+        }
+    ),
+    "start_ns",
+    "end_ns",
+)
+
+# What latency histograms say of a service that sends no traces. A row stands for `weight`
+# requests of about `duration_ms` that ended by `end_ns`. Its `seq` is that of the metric point.
+BUCKETS = TableSpec(
+    "buckets",
+    pa.schema(
+        {
+            "seq": INT,
+            **ORIGIN,
+            "route": TEXT,
+            "model": TEXT,
+            "start_ns": INT,
+            "end_ns": INT,
+            "duration_ms": REAL,
+            "weight": REAL,
+            "failed": pa.bool_(),
         }
     ),
     "start_ns",

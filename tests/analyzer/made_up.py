@@ -30,6 +30,8 @@ def span(name, at_ms, ms, parent=None, *, kind=None, attributes=None, **columns)
         "span_id": f"{next(_ids):016x}",
         "parent_span_id": parent["span_id"] if parent else None,
         "environment": "",
+        "namespace": "",
+        "pod": "",
         "service": "fraud",
         "instance": "a",
         "host": "node",

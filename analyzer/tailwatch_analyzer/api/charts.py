@@ -1,44 +1,25 @@
-"""The state of each service, and its latency and resources over time."""
+"""The state of each service, and its latency over time."""
 
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
-from typing import Annotated
 
 import pandas as pd
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter
 
 from tailwatch import api
 from tailwatch.conventions import NS_PER_S
-from tailwatch.errors import UserError
 from tailwatch_analyzer.api.context import Running
-from tailwatch_analyzer.diagnosis.resources import OF_HOSTS, OF_REPLICAS
-from tailwatch_analyzer.moments import at_ns, at_second, unix_ns
+from tailwatch_analyzer.api.ranges import STEPS_S, Range, step_for
+from tailwatch_analyzer.moments import at_ns, at_second
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_of
 from tailwatch_store.queries import Window
+from tailwatch_store.queries.latency import latency_bins
 
 RECENT_S = 60
 STEADY_S = 5  # Requests that span less than this are a burst, not a rate.
-DEFAULT_RANGE = timedelta(minutes=15)
-LONGEST_RANGE_DAYS = 366
-STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 2 * 86400)
-MOST_POINTS = 200
 MOST_WIDENING = 6  # Thin traffic gets wider steps, so that its steps still have a p99.
 
 router = APIRouter()
-
-
-def _window(start: datetime | None = None, end: datetime | None = None) -> Window:
-    to_ns = unix_ns(end or datetime.now(UTC))
-    from_ns = unix_ns(start) if start else to_ns - DEFAULT_RANGE.seconds * NS_PER_S
-    if not 0 <= from_ns < to_ns < 2**63:
-        raise UserError("start must come before end, and both between the years 1970 and 2262.")
-    if to_ns - from_ns > LONGEST_RANGE_DAYS * 86400 * NS_PER_S:
-        raise UserError(f"The range is longer than {LONGEST_RANGE_DAYS} days. Shorten it.")
-    return Window(from_ns, to_ns)
-
-
-Range = Annotated[Window, Depends(_window)]
 
 
 @router.get("/services")
@@ -46,7 +27,7 @@ def services(analyzer: Running) -> list[api.Service]:
     """The most troubled first."""
     now_s = time.time()
     minute = Window(int((now_s - RECENT_S) * NS_PER_S), int((now_s + RECENT_S) * NS_PER_S))
-    bins = analyzer.telemetry.latency_bins(minute).to_pandas()
+    bins = latency_bins(analyzer.telemetry, minute).to_pandas()
     groups = dict(iter(bins.groupby(["environment", "service"])))
     with analyzer.control.read() as records:
         spikes = sorted(records.open_spikes(), key=lambda spike: spike.incident is not None)
@@ -89,12 +70,12 @@ def latency(
     analyzer: Running, service: str, window: Range, environment: str | None = None
 ) -> api.LatencySeries:
     """Percentiles over time; by default, over the last 15 minutes."""
-    step_s = _step_s(window)
+    step_s = step_for(window)
     widest_s = max(s for s in STEPS_S if s <= step_s * MOST_WIDENING)
     while True:
         step_ns = step_s * NS_PER_S
         aligned = Window(window.from_ns // step_ns * step_ns, window.to_ns)
-        bins = analyzer.telemetry.latency_bins(aligned, step_ns, service, environment).to_pandas()
+        bins = latency_bins(analyzer.telemetry, aligned, step_ns, service, environment).to_pandas()
         samples = bins.groupby("step")["samples"].sum().median()
         wanted_s = step_s * 1.5 * LEAST_SAMPLES[99] / samples if len(bins) else 0
         if wanted_s <= step_s or step_s == widest_s:
@@ -106,31 +87,6 @@ def latency(
         for step, start_ns in enumerate(range(*aligned, step_ns))
     ]
     return api.LatencySeries(step_s=step_s, points=points)
-
-
-@router.get("/resources")
-def resources(
-    analyzer: Running, service: str, window: Range, environment: str | None = None
-) -> list[api.MetricSeries]:
-    """CPU, memory, run-queue and GPU readings of the service's replicas and hosts."""
-    hosts = analyzer.telemetry.hosts(service, environment, window)
-    readings = analyzer.telemetry.readings(
-        window, _step_s(window) * NS_PER_S, environment, [service], OF_REPLICAS, hosts, OF_HOSTS
-    )
-    return [
-        api.MetricSeries(
-            name=name,
-            source=" ".join(filter(None, source)),
-            times=[at_ns(time_ns) for time_ns in rows["time_ns"]],
-            values=rows["value"].tolist(),
-        )
-        for (name, *source), rows in readings.to_pandas().groupby(["name", "place", "device"])
-    ]
-
-
-def _step_s(window: Window) -> int:
-    span_s = (window.to_ns - window.from_ns) / NS_PER_S
-    return next(step for step in STEPS_S if span_s / step <= MOST_POINTS)
 
 
 def _rate_per_s(bins: pd.DataFrame) -> float:

@@ -16,6 +16,7 @@ from tailwatch_analyzer.remediation.targets import Targets, stale_revision
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Action, Incident
 from tailwatch_store.queries import Telemetry, Window
+from tailwatch_store.queries.latency import latency_bins
 
 WINDOW = timedelta(seconds=30)
 DRAIN = timedelta(seconds=1)  # Requests that end this soon were queued under the old policy.
@@ -107,7 +108,7 @@ class Actions:
     def _latency(self, start: datetime, end: datetime, where: dict[str, Any]) -> dict[str, Any]:
         if end <= start:
             return {}
-        bins = self._telemetry.latency_bins(Window(unix_ns(start), unix_ns(end)), **where)
+        bins = latency_bins(self._telemetry, Window(unix_ns(start), unix_ns(end)), **where)
         return latency_of(bins.to_pandas()).model_dump()
 
 

@@ -65,6 +65,10 @@ def _requests(forest: Forest, entries: Ints, seq: Ints) -> pa.Table:
         "weight": rows["weight"],
         "failed": rows["failed"].to_numpy() | (status == 429) | (status >= 500),
         "batch_size": fields["batch_size"],
+        **{
+            name: pa.nulls(len(rows))
+            for name in ("gpu", "input_tokens", "output_tokens", "first_token_ms")
+        },
     }
     return pa.table(columns, REQUESTS.columns)
 

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from tailwatch_analyzer.requests.derive import derive
 from tailwatch_store.queries import Telemetry
+from tailwatch_store.queries.traces import next_traces
 
 # A span's children are sent before it, but concurrent exports can overtake each other.
 SETTLE_S = 1.0
@@ -31,7 +32,7 @@ class Follower:
             self._settled_seq = self._sightings.popleft()[1]
         if not self.behind:
             return None
-        spans, upto_seq = self._telemetry.next_traces(self.done_seq, self._settled_seq, MOST_SPANS)
+        spans, upto_seq = next_traces(self._telemetry, self.done_seq, self._settled_seq, MOST_SPANS)
         requests, links = derive(spans, self.done_seq, upto_seq)
         for table, rows in ((self._telemetry.requests, requests), (self._telemetry.links, links)):
             # After a crash the detector starts from further back than the tables do.

@@ -1,1 +1,4 @@
-"""One module for each command. Each imports its heavy libraries only when it runs."""
+"""One module for each command, with a function of the same name.
+
+Each imports its heavy libraries only when it runs, so that `--help` is quick.
+"""

@@ -15,9 +15,12 @@ from tailwatch_collector.otlp import privacy
 # For each column: the resource attributes that fill it, best first, and its value without them.
 ORIGIN = {
     "environment": (("deployment.environment.name", "deployment.environment"), ""),
+    "namespace": (("service.namespace", "k8s.namespace.name"), ""),
     "service": (("service.name",), "unknown_service"),
     "instance": (("service.instance.id", "k8s.pod.name", "host.name"), ""),
-    "host": (("host.name",), ""),
+    # In a pod, `host.name` is the pod's own name.
+    "host": (("k8s.node.name", "host.name"), ""),
+    "pod": (("k8s.pod.name",), ""),
 }
 
 

@@ -1,0 +1,34 @@
+"""The time range of a chart, and the width of its steps."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import Depends
+
+from tailwatch.conventions import NS_PER_S
+from tailwatch.errors import UserError
+from tailwatch_analyzer.moments import unix_ns
+from tailwatch_store.queries import Window
+
+DEFAULT_RANGE = timedelta(minutes=15)
+LONGEST_RANGE_DAYS = 366
+STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 3 * 3600, 12 * 3600, 2 * 86400)
+MOST_POINTS = 200
+
+
+def _window(start: datetime | None = None, end: datetime | None = None) -> Window:
+    to_ns = unix_ns(end or datetime.now(UTC))
+    from_ns = unix_ns(start) if start else to_ns - DEFAULT_RANGE.seconds * NS_PER_S
+    if not 0 <= from_ns < to_ns < 2**63:
+        raise UserError("start must come before end, and both between the years 1970 and 2262.")
+    if to_ns - from_ns > LONGEST_RANGE_DAYS * 86400 * NS_PER_S:
+        raise UserError(f"The range is longer than {LONGEST_RANGE_DAYS} days. Shorten it.")
+    return Window(from_ns, to_ns)
+
+
+Range = Annotated[Window, Depends(_window)]
+
+
+def step_for(window: Window) -> int:
+    span_s = (window.to_ns - window.from_ns) / NS_PER_S
+    return next(step for step in STEPS_S if span_s / step <= MOST_POINTS)

@@ -1,0 +1,39 @@
+"""The whole config."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import (
+    Field,
+    HttpUrl,
+    model_validator,
+)
+
+from tailwatch.config.alerting import Slo, Target, Webhook
+from tailwatch.config.collector import Collector
+from tailwatch.config.section import Port, Section
+from tailwatch.config.security import Token
+from tailwatch.config.serve import Serve
+
+
+class Config(Section, frozen=True):
+    data: Path = Path("tailwatch-data")
+    host: str = "127.0.0.1"
+    port: Port = 8400
+    otlp_http_port: Port = 4318
+    otlp_grpc_port: Port = 4317
+    public_url: HttpUrl | None = Field(None, description="Where on-call reaches the dashboard.")
+    slo: tuple[Slo, ...] = ()
+    webhook: tuple[Webhook, ...] = ()
+    target: tuple[Target, ...] = ()
+    token: tuple[Token, ...] = ()
+    collector: Collector = Collector()
+    serve: Serve = Serve()
+
+    @model_validator(mode="after")
+    def _one_for_each_service(self) -> Self:
+        for table, entries in (("slo", self.slo), ("target", self.target)):
+            services = [entry.service for entry in entries]
+            if twice := {name for name in services if services.count(name) > 1}:
+                raise ValueError(f"service {min(twice)!r} has two [[{table}]] tables; keep one")
+        return self
