@@ -26,8 +26,9 @@ KEEP_ALIVE_S = 120
 def run(config: Config, http_socket: socket.socket) -> None:
     """Serve until SIGTERM, then seal what is hot. The caller holds the data folder's lock."""
     with ExitStack() as parts:
-        hot = parts.enter_context(closing(HotStore(Folder(config.data))))
-        upkeep = parts.enter_context(closing(Upkeep(hot)))
+        folder = Folder(config.data)
+        hot = parts.enter_context(closing(HotStore(folder)))
+        upkeep = parts.enter_context(closing(Upkeep(hot, folder)))
         writer = parts.enter_context(closing(Writer(hot, config.collector, upkeep.note_commit)))
         if config.collector.sample_host:
             sampler = Sampler(lambda body: writer.submit(parse_export(METRICS, body)))

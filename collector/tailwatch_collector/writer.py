@@ -3,17 +3,20 @@
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from tailwatch.config import Collector
 from tailwatch.errors import Unavailable
+from tailwatch_collector.otlp import counters
 from tailwatch_collector.otlp.attributes import Attributes
 from tailwatch_collector.otlp.decoded import Rejections
 from tailwatch_collector.otlp.errors import TooLarge
-from tailwatch_collector.otlp.signals import Destination, Export
+from tailwatch_collector.otlp.metrics import decode_metrics
+from tailwatch_collector.otlp.signals import METRICS, TRACES, Export
+from tailwatch_collector.otlp.spans import decode_spans
 from tailwatch_store.hot import HotStore
 
 # Unpaced, a trickle of small exports would spend a whole core on commits.
@@ -43,11 +46,13 @@ class Writer:
         self._held_bytes = 0  # Queued, or being committed.
         self._closing = False
         self._fault_at_s: float | None = None
+        counters.QUEUE_BYTES.labels("commit").set_function(lambda: self._held_bytes)
+        counters.QUEUE_CAPACITY_BYTES.labels("commit").set(self._capacity_bytes)
         self._thread = threading.Thread(target=self._run, name="writer")
         self._thread.start()
 
     def submit(self, export: Export) -> Future[Rejections]:
-        """Queue an export. The future is done once it is durable, or is known to be a repeat."""
+        """Queue an export. The future is done once it is durable."""
         if export.size_bytes > self._capacity_bytes:
             raise TooLarge(
                 f"These {export.items} items, each with its resource, would take "
@@ -126,22 +131,19 @@ class Writer:
             if self._fault_at_s is not None:
                 log.info("Telemetry is being stored again.")
             self._fault_at_s = None
-            for waiting in group:
-                waiting.outcome.set_result(rejections.get(waiting.export.digest, Rejections()))
+            for waiting, rejected in zip(group, rejections, strict=True):
+                waiting.outcome.set_result(rejected)
 
-    def _commit(self, exports: Sequence[Export]) -> dict[bytes, Rejections]:
-        fresh: defaultdict[Destination, dict[bytes, bytes]] = defaultdict(dict)
-        for export in exports:
-            assert export.signal.destination
-            if not self._hot.has_received(export.digest):
-                fresh[export.signal.destination][export.digest] = export.body
+    def _commit(self, exports: Sequence[Export]) -> list[Rejections]:
         rows = {}
-        rejections: dict[bytes, Rejections] = {}
-        for destination, bodies in fresh.items():
-            decoded = destination.decode(list(bodies.values()), self._attributes)
-            rows[destination.table] = decoded.rows
-            rejections.update(zip(bodies, decoded.rejections, strict=True))
+        rejections: dict[int, Rejections] = {}
+        for signal, decode in ((TRACES, decode_spans), (METRICS, decode_metrics)):
+            bodies = {at: each.body for at, each in enumerate(exports) if each.signal is signal}
+            if bodies and signal.table:
+                decoded = decode(list(bodies.values()), self._attributes)
+                rows[signal.table] = decoded.rows
+                rejections.update(zip(bodies, decoded.rejections, strict=True))
         if any(map(len, rows.values())):
-            self._hot.commit(rows, list(rejections))
+            self._hot.commit(rows)
             self._on_commit()
-        return rejections
+        return [rejections[at] for at in range(len(exports))]

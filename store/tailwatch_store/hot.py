@@ -1,58 +1,44 @@
 """The collector's own DuckDB file: rows are durable here until they are sealed into Delta.
 
 One thread commits and another may seal. Unsealed rows are also kept in memory, so DuckDB is read
-only when it is opened, which is how a crash and a storage fault are both recovered from.
+only when it is opened, which is how a crash and a storage fault are both recovered from. Nothing
+queries them, so each commit is one Arrow blob, which costs far less to insert than its rows.
 """
 
 import threading
-import time
-from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tailwatch.errors import Unavailable, UserError
 from tailwatch_store.folder import Folder
+from tailwatch_store.repeats import Repeats
 from tailwatch_store.schema import METRICS, SPANS
 from tailwatch_store.table import Table
 
-# An OpenTelemetry Collector gives up on a batch after five minutes.
-RECEIPT_S = 900
-MAX_RECEIPTS = 250_000
 MAX_UNSEALED_BYTES = 256 << 20
-RECEIPTS = pa.schema({"digest": pa.binary(), "received_s": pa.float64()})
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,
     "checkpoint_threshold": "64MB",  # A checkpoint stalls acknowledgements.
+    "force_compression": "uncompressed",  # The blobs are about to be deleted.
     "autoinstall_known_extensions": False,
 }
-
-
-@dataclass(frozen=True)
-class _Stream:
-    """DuckDB scans a bare Arrow stream with less set-up than a pyarrow table."""
-
-    rows: pa.Table
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.rows.__arrow_c_stream__(requested_schema)
 
 
 class HotStore:
     def __init__(self, folder: Folder) -> None:
         self.tables = {spec.name: Table(folder, spec) for spec in (SPANS, METRICS)}
+        self.repeated = Counter[str]()  # Rows left out because they were stored already, by table.
         self._path = folder.hot
-        self._lock = threading.Lock()  # Guards `_unsealed`.
-        self._unsealed: dict[str, list[pa.Table]] = {}
+        self._repeats = {name: Repeats(table) for name, table in self.tables.items()}
+        self._committing = threading.Lock()  # Guards all below.
+        self._unsealed: dict[str, dict[int, pa.Table]] = {}
         self._sealed = {name: table.position() for name, table in self.tables.items()}
         self._trimmed: dict[str, int] = {}
-        self._receipts: OrderedDict[bytes, float] = OrderedDict()
-        self._receipts_trimmed_s = 0.0
         self._seq = max(self._sealed.values())
         self._db: duckdb.DuckDBPyConnection | None = None
         try:
@@ -63,105 +49,91 @@ class HotStore:
                 "open, move it and its .wal file away; they hold only the last seconds of data."
             ) from None
 
-    def has_received(self, digest: bytes) -> bool:
-        """Whether a recent commit carried this digest."""
-        try:
-            self._open()  # A commit that reported a fault may have reached the disk anyway.
-        except duckdb.Error as error:
-            raise self._fault(error) from None
-        return digest in self._receipts
+    def unsealed_bytes(self) -> int:
+        waiting = [part for parts in list(self._unsealed.values()) for part in list(parts.values())]
+        return sum(part.get_total_buffer_size() for part in waiting)
 
-    def commit(self, rows: Mapping[str, pa.Table], digests: Sequence[bytes]) -> None:
-        """Store rows, by table name and without `seq`, and receipts for them: all or nothing."""
-        with self._lock:
-            waiting = [part for parts in self._unsealed.values() for part in parts]
-        if sum(part.get_total_buffer_size() for part in waiting) > MAX_UNSEALED_BYTES:
+    def commit(self, rows: Mapping[str, pa.Table]) -> None:
+        """Store rows, by table name and without `seq`: all or nothing."""
+        if self.unsealed_bytes() > MAX_UNSEALED_BYTES:
             raise Unavailable("Too much data is waiting to be moved to the tables.")
-        now_s = time.time()
-        try:
-            db = self._open()
-            self._seq += 1
-            numbered = {
-                name: part.add_column(0, "seq", pa.repeat(self._seq, len(part)))
-                for name, part in rows.items()
-                if len(part)
-            }
-            receipts = pa.table([digests, [now_s] * len(digests)], schema=RECEIPTS)
-            db.begin()
-            self._trim(db, now_s)
-            for name, part in {**numbered, "receipts": receipts}.items():
-                incoming = _Stream(part)  # noqa: F841 (DuckDB finds it by its name.)
-                db.execute(f"INSERT INTO {name} SELECT * FROM incoming")
-            db.commit()
-        except duckdb.Error as error:
-            raise self._fault(error) from None
-        with self._lock:
-            for name, part in numbered.items():
-                self._unsealed[name].append(part)
-        self._receipts.update(dict.fromkeys(digests, now_s))
-        while len(self._receipts) > MAX_RECEIPTS or self._oldest_receipt_s() < now_s - RECEIPT_S:
-            self._receipts.popitem(last=False)
+        blobs = {name: _pack(part) for name, part in rows.items() if len(part)}
+        with self._committing:
+            try:
+                db = self._open()
+                self._seq += 1
+                db.begin()
+                self._trim(db)
+                for name, blob in blobs.items():
+                    db.execute("INSERT INTO commits VALUES (?, ?, ?)", (name, self._seq, blob))
+                db.commit()
+            except duckdb.Error as error:
+                self._disconnect()  # After a failed write DuckDB refuses all work until reopened.
+                raise Unavailable(
+                    f"Cannot write to the data folder: {_first_line(error)}."
+                ) from None
+            for name in blobs:
+                self._unsealed[name][self._seq] = rows[name]
 
     def seal(self) -> None:
-        """Move every committed row into its Delta table, exactly once."""
-        for name, table in self.tables.items():
-            with self._lock:
-                parts = list(self._unsealed[name])
-            if not parts:
-                continue
-            rows, position = pa.concat_tables(parts), table.position()
-            upto_seq = _last_seq(rows)
-            if rows["seq"][0].as_py() <= position:  # An earlier seal failed after its commit.
-                rows = rows.filter(pc.greater(rows["seq"], position))
-            table.append(rows, upto_seq)
-            with self._lock:
-                self._sealed[name] = upto_seq
-                self._unsealed[name] = [
-                    part for part in self._unsealed[name] if _last_seq(part) > upto_seq
-                ]
+        """Move every committed row into its Delta table, unless the table has it already."""
+        for name in self.tables:
+            self.seal_table(name)
+
+    def seal_table(self, name: str, extra: pa.Table | None = None) -> int:
+        """Seal one table, along with `extra` rows that are durable elsewhere.
+
+        Returns how many of those were new. Only one thread may seal.
+        """
+        with self._committing:
+            parts = dict(self._unsealed[name])
+            if extra is not None and len(extra):
+                self._seq += 1
+                parts[self._seq] = extra
+        if not parts:
+            return 0
+        rows = pa.concat_tables(
+            part.add_column(0, "seq", pa.repeat(seq, len(part))).cast(
+                self.tables[name].spec.columns
+            )
+            for seq, part in parts.items()
+        )
+        new = self._repeats[name].are_new(rows)
+        upto_seq = max(parts)
+        self.tables[name].append(rows if new.all() else rows.filter(new), upto_seq)
+        self.repeated[name] += len(rows) - int(new.sum())
+        with self._committing:
+            self._sealed[name] = upto_seq
+            left = self._unsealed[name].items()
+            self._unsealed[name] = {seq: part for seq, part in left if seq > upto_seq}
+        return 0 if extra is None else int(new[len(rows) - len(extra) :].sum())
 
     def close(self) -> None:
         if self._db:
             with suppress(duckdb.Error):  # The next start trims what this one could not.
-                self._trim(self._db, time.time())
+                self._trim(self._db)
             self._disconnect()
 
     def _open(self) -> duckdb.DuckDBPyConnection:
         if self._db:
             return self._db
         db = duckdb.connect(self._path, config=SETTINGS)
-        schemas = {name: table.spec.columns for name, table in self.tables.items()}
-        for name, schema in {**schemas, "receipts": RECEIPTS}.items():
-            incoming = _Stream(schema.empty_table())  # noqa: F841
-            db.execute(f"CREATE TABLE IF NOT EXISTS {name} AS SELECT * FROM incoming")
-        for name, schema in schemas.items():
-            query = f"SELECT * FROM {name} WHERE seq > {self._sealed[name]} ORDER BY seq, rowid"
-            rows = db.sql(query).to_arrow_table().cast(schema)
-            self._seq = max(self._seq, _last_seq(rows) if len(rows) else 0)
-            with self._lock:
-                self._unsealed[name] = [rows] if len(rows) else []
-        self._receipts = OrderedDict(
-            db.execute("SELECT digest, received_s FROM receipts ORDER BY received_s").fetchall()
-        )
+        db.execute("CREATE TABLE IF NOT EXISTS commits (name TEXT, seq BIGINT, rows BLOB)")
+        for name, sealed in self._sealed.items():
+            query = "SELECT seq, rows FROM commits WHERE name = ? AND seq > ? ORDER BY seq"
+            found = db.execute(query, (name, sealed)).fetchall()
+            self._unsealed[name] = {seq: pa.ipc.open_stream(blob).read_all() for seq, blob in found}
+        # A commit of nothing but repeats leaves no trace in the tables, yet its number is used.
+        self._seq = max(self._seq, db.sql("SELECT max(seq) FROM commits").fetchall()[0][0] or 0)
         self._trimmed = {}
         self._db = db
         return db
 
-    def _trim(self, db: duckdb.DuckDBPyConnection, now_s: float) -> None:
-        for name, seq in list(self._sealed.items()):
+    def _trim(self, db: duckdb.DuckDBPyConnection) -> None:
+        for name, seq in self._sealed.items():
             if self._trimmed.get(name) != seq:
-                db.execute(f"DELETE FROM {name} WHERE seq <= {seq}")
+                db.execute("DELETE FROM commits WHERE name = ? AND seq <= ?", (name, seq))
                 self._trimmed[name] = seq
-        if self._receipts and now_s - self._receipts_trimmed_s > 60:
-            db.execute(f"DELETE FROM receipts WHERE received_s < {self._oldest_receipt_s() - 1}")
-            self._receipts_trimmed_s = now_s
-
-    def _oldest_receipt_s(self) -> float:
-        return next(iter(self._receipts.values()), float("inf"))
-
-    def _fault(self, error: duckdb.Error) -> Unavailable:
-        self._disconnect()  # After a failed write DuckDB refuses all work until it is reopened.
-        return Unavailable(f"Cannot write to the data folder: {_first_line(error)}.")
 
     def _disconnect(self) -> None:
         db, self._db = self._db, None
@@ -170,8 +142,12 @@ class HotStore:
                 db.close()
 
 
-def _last_seq(rows: pa.Table) -> int:
-    return int(rows["seq"][-1].as_py())
+def _pack(rows: pa.Table) -> bytes:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
+        stream.write_table(rows)
+    return bytes(sink.getvalue().to_pybytes())
 
 
 def _first_line(error: Exception) -> str:

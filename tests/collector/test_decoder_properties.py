@@ -12,6 +12,7 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from tailwatch_collector.otlp.attributes import Attributes
 from tailwatch_collector.otlp.errors import Malformed
 from tailwatch_collector.otlp.json_encoding import json_to_protobuf
+from tailwatch_collector.otlp.metrics import decode_metrics
 from tailwatch_collector.otlp.signals import METRICS, TRACES, parse_export
 from tailwatch_collector.otlp.spans import decode_spans
 from tests.collector import oracle
@@ -174,7 +175,7 @@ def test_damaged_input_is_refused_or_fully_accounted_for(damage):
         signal, whole = (TRACES, random_export(rng)) if seed % 2 else (METRICS, every_metric_type())
         with suppress(Malformed):
             export = parse_export(signal, damage(rng, whole))
-            decoded = signal.destination.decode([export.body], reader)
+            decoded = (decode_spans if signal is TRACES else decode_metrics)([export.body], reader)
             assert len(decoded.rows) + decoded.rejections[0].total() == export.items
             if signal is TRACES:
                 assert_same_as_oracle([TRACES.request.FromString(export.body)], reader, seed)

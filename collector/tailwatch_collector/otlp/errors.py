@@ -51,6 +51,17 @@ STATUSES = {
     UnsupportedMedia: (415, StatusCode.INVALID_ARGUMENT),
     Unavailable: (503, StatusCode.UNAVAILABLE),
 }
+REASONS = {
+    400: "malformed",
+    401: "unauthenticated",
+    403: "forbidden",
+    404: "wrong_path",
+    405: "wrong_method",
+    413: "too_large",
+    415: "unsupported_media",
+    500: "bug",
+    503: "unavailable",
+}
 
 
 def refusal(error: Exception) -> Refusal:

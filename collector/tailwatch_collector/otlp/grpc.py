@@ -9,13 +9,11 @@ from tailwatch.access import Gate
 from tailwatch.config import Config, Role
 from tailwatch.errors import UserError
 from tailwatch.network import address
-from tailwatch_collector.otlp.errors import refusal
-from tailwatch_collector.otlp.ingest import ingest
+from tailwatch_collector.otlp.ingest import Sink, ingest, refuse
 from tailwatch_collector.otlp.signals import SIGNALS, Signal
-from tailwatch_collector.writer import Writer
 
 
-async def start_grpc(writer: Writer, gate: Gate, config: Config) -> Any:
+async def start_grpc(sink: Sink, gate: Gate, config: Config) -> Any:
     server = grpc.aio.server(
         options=[
             # Otherwise a second collector could share the port, and take half of the data.
@@ -24,7 +22,7 @@ async def start_grpc(writer: Writer, gate: Gate, config: Config) -> Any:
         ]
     )
     for signal in SIGNALS:
-        method = grpc.unary_unary_rpc_method_handler(_handler(writer, gate, signal))
+        method = grpc.unary_unary_rpc_method_handler(_handler(sink, gate, signal))
         service = grpc.method_handlers_generic_handler(signal.grpc_service, {"Export": method})
         server.add_generic_rpc_handlers([service])
     where = address(config.host, config.otlp_grpc_port)
@@ -38,13 +36,13 @@ async def start_grpc(writer: Writer, gate: Gate, config: Config) -> Any:
     return server
 
 
-def _handler(writer: Writer, gate: Gate, signal: Signal) -> Callable[..., Awaitable[bytes]]:
+def _handler(sink: Sink, gate: Gate, signal: Signal) -> Callable[..., Awaitable[bytes]]:
     async def export(body: bytes, context: Any) -> bytes:
         try:
             gate.admit(dict(context.invocation_metadata()), Role.INGEST)
-            reply = await ingest(writer, signal, body)
+            reply = await ingest(sink, signal, body)
         except Exception as error:
-            refused = refusal(error)
+            refused = refuse(error)
             await context.abort(refused.grpc_status, refused.message)
         return bytes(reply.SerializeToString())
 

@@ -6,20 +6,19 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from fastapi import Request, Response
-from fastapi.responses import JSONResponse
 from google.protobuf.json_format import MessageToJson
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
-from starlette.requests import ClientDisconnect
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
 
 from tailwatch.access import Denied, Gate
 from tailwatch.config import Collector, Role
 from tailwatch.errors import Unavailable
-from tailwatch_collector.otlp import errors
-from tailwatch_collector.otlp.ingest import ingest
+from tailwatch_collector.otlp import counters, errors
+from tailwatch_collector.otlp.ingest import Sink, ingest, refuse
 from tailwatch_collector.otlp.signals import SIGNALS
-from tailwatch_collector.writer import Writer
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 PATHS = {signal.http_path: signal for signal in SIGNALS}
@@ -28,8 +27,8 @@ BODIES_HELD = 4  # Bodies in memory may add up to this many of the largest size.
 
 
 class HttpReceiver:
-    def __init__(self, writer: Writer, gate: Gate, limits: Collector) -> None:
-        self._writer = writer
+    def __init__(self, sink: Sink, gate: Gate, limits: Collector) -> None:
+        self._sink = sink
         self._gate = gate
         self._max_body_bytes = limits.max_body_bytes
         self._free_bytes = max(BODIES_HELD * limits.max_body_bytes, limits.max_queue_bytes)
@@ -42,7 +41,7 @@ class HttpReceiver:
         except ClientDisconnect:
             return
         except Exception as error:
-            refusal = errors.refusal(error)
+            refusal = refuse(error)
             status = Status(code=refusal.grpc_status.value[0], message=refusal.message)
             headers = (
                 error.headers
@@ -55,8 +54,11 @@ class HttpReceiver:
     async def _respond(self, request: Request, media: str) -> Response:
         path = request.scope["path"]
         if path in ("/healthz", "/readyz") and request.method in ("GET", "HEAD"):
-            ready = path == "/healthz" or self._writer.is_ready()
+            ready = path == "/healthz" or self._sink.is_ready()
             return JSONResponse({"status": "ok" if ready else "unavailable"}, 200 if ready else 503)
+        if path == "/metrics" and request.method == "GET":
+            self._gate.admit(request.headers, Role.VIEWER)
+            return Response(generate_latest(counters.REGISTRY), media_type=CONTENT_TYPE_PLAIN_0_0_4)
         self._gate.admit(request.headers, Role.INGEST)
         if path not in PATHS:
             raise errors.NoSuchPath("Nothing is here. Post OTLP to /v1/traces or /v1/metrics.")
@@ -87,7 +89,7 @@ class HttpReceiver:
             body = _inflate(b"".join(chunks), encoding, self._max_body_bytes + 1)
             del chunks
             hold(len(body))
-            reply = await ingest(self._writer, PATHS[path], body, is_json=media == JSON)
+            reply = await ingest(self._sink, PATHS[path], body, is_json=media == JSON)
         finally:
             self._free_bytes += held_bytes
         return _encode(reply, media)

@@ -9,6 +9,7 @@ from opentelemetry.proto.metrics.v1 import metrics_pb2
 
 from tailwatch_collector.otlp.attributes import Attributes, json_number, to_json
 from tailwatch_collector.otlp.decoded import MAX_NS, Decoded, Rejections
+from tailwatch_collector.otlp.signals import points_of
 from tailwatch_store.schema import METRICS
 
 COLUMNS = METRICS.columns.remove(0)
@@ -36,11 +37,6 @@ def decode_metrics(bodies: Sequence[bytes], attributes: Attributes) -> Decoded:
                         except _BadPoint as reason:
                             rejected[str(reason)] += 1
     return Decoded(pa.Table.from_pylist(rows, COLUMNS), rejections)
-
-
-def points_of(metric: metrics_pb2.Metric) -> Sequence[Any]:
-    kind = metric.WhichOneof("data")
-    return getattr(metric, kind).data_points if kind else ()
 
 
 def _describe(metric: metrics_pb2.Metric) -> Row:

@@ -1,6 +1,5 @@
 """The three OTLP signals, and the checks that an export passes before it is queued."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,32 +9,26 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2 as metrics
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
-from tailwatch_collector.otlp.attributes import Attributes
-from tailwatch_collector.otlp.decoded import Decoded, Rejections
+from tailwatch_collector.otlp.decoded import Rejections
 from tailwatch_collector.otlp.errors import Malformed
-from tailwatch_collector.otlp.metrics import decode_metrics, points_of
-from tailwatch_collector.otlp.spans import decode_spans
-from tailwatch_store import schema
 
 ROW_BYTES = 128  # What a row takes in memory even if it is sent empty.
 
 
 @dataclass(frozen=True)
-class Destination:
-    table: str
-    decode: Callable[[Sequence[bytes], Attributes], Decoded]
-
-
-@dataclass(frozen=True)
 class Signal:
-    http_path: str
+    name: str
     grpc_service: str
     request: type[Message]
     response: type[Message]
     rejected_field: str
     # For each run of items: how many there are, and the bytes that each of their rows repeats.
     runs: Callable[[Any], Iterator[tuple[int, int]]]
-    destination: Destination | None
+    table: str | None  # None if the signal is not kept.
+
+    @property
+    def http_path(self) -> str:
+        return f"/v1/{self.name}"
 
     def reply(self, rejections: Rejections) -> Message:
         if not rejections:
@@ -49,7 +42,6 @@ class Signal:
 class Export:
     signal: Signal
     body: bytes  # Protobuf, as protobuf itself writes it.
-    digest: bytes
     items: int
     size_bytes: int  # An estimate of its rows in memory.
 
@@ -62,19 +54,21 @@ def parse_export(signal: Signal, body: bytes) -> Export:
             f"The body is not a protobuf {signal.request.DESCRIPTOR.name}: it is damaged, of "
             "another signal, nested too deeply, or holds text that is not UTF-8."
         ) from None
-    # Written anew, it is safe for ptars, and a retry has the same digest in either encoding.
+    # Written anew, it is safe for ptars.
     request.DiscardUnknownFields()
     body = request.SerializeToString()
-    digest = hashlib.sha256(signal.http_path.encode())
-    digest.update(body)
     runs = list(signal.runs(request))
     return Export(
         signal,
         body,
-        digest.digest()[:16],
         sum(count for count, _ in runs),
         len(body) + sum(count * (ROW_BYTES + shared_bytes) for count, shared_bytes in runs),
     )
+
+
+def points_of(metric: Any) -> Sequence[Any]:
+    kind = metric.WhichOneof("data")
+    return getattr(metric, kind).data_points if kind else ()
 
 
 def _span_runs(request: traces.ExportTraceServiceRequest) -> Iterator[tuple[int, int]]:
@@ -100,25 +94,25 @@ def _log_runs(request: logs.ExportLogsServiceRequest) -> Iterator[tuple[int, int
 
 
 TRACES = Signal(
-    "/v1/traces",
+    "traces",
     "opentelemetry.proto.collector.trace.v1.TraceService",
     traces.ExportTraceServiceRequest,
     traces.ExportTraceServiceResponse,
     "rejected_spans",
     _span_runs,
-    Destination(schema.SPANS.name, decode_spans),
+    "spans",
 )
 METRICS = Signal(
-    "/v1/metrics",
+    "metrics",
     "opentelemetry.proto.collector.metrics.v1.MetricsService",
     metrics.ExportMetricsServiceRequest,
     metrics.ExportMetricsServiceResponse,
     "rejected_data_points",
     _point_runs,
-    Destination(schema.METRICS.name, decode_metrics),
+    "metrics",
 )
 LOGS = Signal(
-    "/v1/logs",
+    "logs",
     "opentelemetry.proto.collector.logs.v1.LogsService",
     logs.ExportLogsServiceRequest,
     logs.ExportLogsServiceResponse,
