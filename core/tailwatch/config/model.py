@@ -9,6 +9,7 @@ from pydantic import (
     model_validator,
 )
 
+from tailwatch.config.agent import Agent
 from tailwatch.config.alerting import Slo, Target, Webhook
 from tailwatch.config.collector import Collector
 from tailwatch.config.section import Port, Section
@@ -29,6 +30,7 @@ class Config(Section, frozen=True):
     token: tuple[Token, ...] = ()
     collector: Collector = Collector()
     serve: Serve = Serve()
+    agent: Agent = Agent()
 
     @model_validator(mode="after")
     def _one_for_each_service(self) -> Self:
