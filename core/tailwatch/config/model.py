@@ -10,6 +10,7 @@ from pydantic import (
 )
 
 from tailwatch.config.agent import Agent
+from tailwatch.config.adapters import Adapter
 from tailwatch.config.alerting import Slo, Target, Webhook
 from tailwatch.config.collector import Collector
 from tailwatch.config.section import Port, Section
@@ -28,6 +29,7 @@ class Config(Section, frozen=True):
     webhook: tuple[Webhook, ...] = ()
     target: tuple[Target, ...] = ()
     token: tuple[Token, ...] = ()
+    adapter: tuple[Adapter, ...] = ()
     collector: Collector = Collector()
     serve: Serve = Serve()
     agent: Agent = Agent()
