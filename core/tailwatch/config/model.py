@@ -13,6 +13,7 @@ from tailwatch.config.agent import Agent
 from tailwatch.config.adapters import Adapter
 from tailwatch.config.alerting import Slo, Target, Webhook
 from tailwatch.config.collector import Collector
+from tailwatch.config.scrape import Histogram, Scrape
 from tailwatch.config.section import Port, Section
 from tailwatch.config.security import Token
 from tailwatch.config.serve import Serve
@@ -29,6 +30,8 @@ class Config(Section, frozen=True):
     webhook: tuple[Webhook, ...] = ()
     target: tuple[Target, ...] = ()
     token: tuple[Token, ...] = ()
+    scrape: tuple[Scrape, ...] = ()
+    histogram: tuple[Histogram, ...] = ()
     adapter: tuple[Adapter, ...] = ()
     collector: Collector = Collector()
     serve: Serve = Serve()

@@ -1,0 +1,1 @@
+"""Scrapes Prometheus targets, and hands what it reads to the collector as OTLP."""
