@@ -60,7 +60,7 @@ class Monitor:
             slo_ms = {slo.service: slo.limits_ms for slo in config.slo}
             self._detector = Detector(slo_ms, records.baselines())
             self._episodes = Episodes(self._detector.connected, open_episodes(records))
-        self._follower = Follower(telemetry, self._saved_seq)
+        self._follower = Follower(telemetry, self._saved_seq, config.adapter)
         self._saved_s = now_s
         self._progress = {episode: _Progress(now_s, now_s) for episode in self._episodes.open}
         self._absorb(self._detector.drop_outdated_rules(), now_s)

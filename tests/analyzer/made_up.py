@@ -7,8 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from tailwatch.config import Config
+from tailwatch.conventions import Stage
 from tailwatch_analyzer.alerting.journal import incident_message
 from tailwatch_analyzer.analyzer import Analyzer
+from tailwatch_analyzer.requests.adapters import with_built_in
+from tailwatch_analyzer.requests.derive import derive
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Delivery
 from tailwatch_store.folder import Folder
@@ -50,6 +53,16 @@ def span(name, at_ms, ms, parent=None, *, kind=None, attributes=None, **columns)
 
 def table(spans):
     return pa.Table.from_pylist(spans, SPANS.columns).sort_by("seq")
+
+
+def derived(*spans, after=0, upto=9, adapters=()):
+    """The rows of `requests` and of `links`."""
+    found = derive(table(list(spans)), after, upto, with_built_in(adapters))
+    return (rows.to_pylist() for rows in found)
+
+
+def stages(request):
+    return {stage: request[f"{stage}_ms"] for stage in Stage if request[f"{stage}_ms"]}
 
 
 class Rig:

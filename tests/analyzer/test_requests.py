@@ -4,18 +4,8 @@ from collections import Counter
 import pytest
 
 from tailwatch.conventions import Stage
-from tailwatch_analyzer.requests.derive import derive
 from tailwatch_analyzer.requests.stages import stage_of
-from tests.analyzer.made_up import span, table
-
-
-def derived(*spans, after=0, upto=9):
-    return (rows.to_pylist() for rows in derive(table(list(spans)), after, upto))
-
-
-def stages(request):
-    return {stage: request[f"{stage}_ms"] for stage in Stage if request[f"{stage}_ms"]}
-
+from tests.analyzer.made_up import derived, span, stages
 
 NAMES = {
     "queue": "queue",

@@ -1,11 +1,9 @@
 """Gives each instant of a request to exactly one of its spans, so the parts add up to the whole.
 
 A child takes the time from its parent. Where children overlap, the one that ends later takes the
-overlap: the parent was waiting for that one. What lies outside the parent, such as a background
+overlap: the parent was waiting for that one. What lies outside the request, such as a background
 task, counts for nothing.
 """
-
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +15,18 @@ NONE = -1
 MAX_DEPTH = 128  # Deeper spans leave their time with their ancestor.
 
 
-@dataclass(frozen=True)
-class CriticalPath:
-    top: Ints  # The entry span that each span lies under, or NONE.
-    self_ns: Ints
-    levels: list[Ints]  # The spans below the entries, by depth.
-    parent: Ints
+class Tree:
+    """The spans under each entry span. `parent` holds indexes into the same arrays."""
+
+    def __init__(self, parent: Ints, entry: Mask) -> None:
+        self.parent, self.entry = parent, entry
+        self.top: Ints = np.where(entry, np.arange(len(parent)), NONE)  # Each span's entry.
+        self.levels: list[Ints] = []  # The spans below the entries, by depth.
+        waiting = np.flatnonzero(~entry & (parent != NONE))
+        while len(self.levels) < MAX_DEPTH and (near := self.top[parent[waiting]] != NONE).any():
+            level, waiting = waiting[near], waiting[~near]
+            self.top[level] = self.top[parent[level]]
+            self.levels.append(level)
 
     def inherit(self, labels: Ints) -> Ints:
         """Give each span whose label is NONE the label of its nearest ancestor that has one."""
@@ -33,29 +37,30 @@ class CriticalPath:
         return labels
 
 
-def critical_path(parent: Ints, entry: Mask, start_ns: Ints, end_ns: Ints) -> CriticalPath:
-    """`parent` holds indexes into the same arrays. A walk stops at the next entry span."""
-    waiting = np.flatnonzero(~entry & (parent != NONE))
+def self_times_ns(tree: Tree, start_ns: Ints, end_ns: Ints) -> Ints:
+    tree = Tree(_waiting_ancestors(tree, start_ns, end_ns), tree.entry)
     start, end = start_ns.copy(), end_ns.copy()
-    # A background task that outlives its parent was not waited for, so it yields to its siblings.
-    limit = end_ns[parent[waiting]]
-    outlives = end_ns[waiting] - limit > limit - start_ns[waiting]
-    end[waiting[outlives]] = start[waiting[outlives]]
-    _yield_to_later_siblings(waiting[~outlives], parent, start, end)
-
-    top = np.where(entry, np.arange(len(parent)), NONE)
-    self_ns = np.where(entry, end - start, 0)
-    levels: list[Ints] = []
-    while len(levels) < MAX_DEPTH and (reached := top[parent[waiting]] != NONE).any():
-        level, waiting = waiting[reached], waiting[~reached]
-        above = parent[level]
-        top[level] = top[above]
+    self_ns = np.where(tree.entry, end - start, 0)
+    for level in tree.levels:
+        _yield_to_later_siblings(level, tree.parent, start, end)
+        above = tree.parent[level]
         start[level] = np.clip(start[level], start[above], end[above])
         end[level] = np.clip(end[level], start[level], end[above])
         self_ns[level] = end[level] - start[level]
         np.subtract.at(self_ns, above, self_ns[level])
-        levels.append(level)
-    return CriticalPath(top, self_ns, levels, parent)
+    return self_ns
+
+
+def _waiting_ancestors(tree: Tree, start_ns: Ints, end_ns: Ints) -> Ints:
+    """A span that mostly outlives its parent was handed off: an ancestor waits for it, or none."""
+    parent = tree.parent.copy()
+    for rows in tree.levels:
+        while len(rows):
+            limit = end_ns[parent[rows]]
+            rows = rows[end_ns[rows] - limit > limit - start_ns[rows]]
+            parent[rows] = np.where(tree.entry[parent[rows]], NONE, parent[parent[rows]])
+            rows = rows[parent[rows] != NONE]
+    return parent
 
 
 def _yield_to_later_siblings(children: Ints, parent: Ints, start: Ints, end: Ints) -> None:

@@ -4,130 +4,79 @@ Each row belongs to one `seq`, whatever else has arrived by then, so following t
 range yields every request and every link once.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwatch.conventions import NS_PER_MS, Attribute, Stage
-from tailwatch_analyzer.requests.critical_path import NONE, Ints, critical_path
+from tailwatch.config.adapters import Adapter
+from tailwatch.conventions import NS_PER_MS
+from tailwatch_analyzer.requests.batch import Batch
+from tailwatch_analyzer.requests.columns import columns_of
+from tailwatch_analyzer.requests.critical_path import Ints, Mask
 from tailwatch_analyzer.requests.forest import Forest
-from tailwatch_analyzer.requests.stages import stage_of
-from tailwatch_store.engine import json_fields
-from tailwatch_store.schema import LINKS, ORIGIN, REQUESTS
-
-STAGES = list(Stage)
-
-# Each field takes the first of its keys that is present.
-SPAN_FIELDS: dict[str, list[str]] = {
-    "route": [Attribute.ROUTE],
-    "model": [
-        Attribute.MODEL,
-        *("gen_ai.response.model", "gen_ai.request.model", "triton.model_name", "llm.model_name"),
-    ],
-    "model_version": [Attribute.MODEL_VERSION, "triton.model_version"],
-    "batch_size": [Attribute.BATCH_SIZE],
-    "status": [Attribute.STATUS_CODE, "http.status_code"],
-}
-RESOURCE_FIELDS: dict[str, list[str]] = {
-    "model": [Attribute.MODEL],
-    "model_version": [Attribute.MODEL_VERSION, "service.version"],
-}
+from tailwatch_analyzer.requests.probes import is_probe
+from tailwatch_analyzer.requests.split import STAGES, split
+from tailwatch_store.schema import LINKS, REQUESTS
 
 
-def derive(spans: pa.Table, after_seq: int, upto_seq: int) -> tuple[pa.Table, pa.Table]:
+def derive(
+    spans: pa.Table, after_seq: int, upto_seq: int, adapters: Sequence[Adapter]
+) -> tuple[pa.Table, pa.Table]:
     """`spans` holds all that is known of the traces that have a span in the range."""
     if not len(spans):
         return REQUESTS.columns.empty_table(), LINKS.columns.empty_table()
-    forest = Forest(spans)
-    # Only its parent shows that a span which is no server span is an entry.
-    seq = np.where(forest.serves, forest.seq, forest.joined_seq)
-    entries = np.flatnonzero(forest.entry & (seq > after_seq) & (seq <= upto_seq))
-    joined = forest.joined_seq[forest.callees]
-    callees = forest.callees[(joined > after_seq) & (joined <= upto_seq)]
-    return _requests(forest, entries, seq[entries]), _links(forest, callees)
+    forest = Forest(spans, adapters)
+    ignored = (match for adapter in adapters for match in adapter.ignore)
+    wanted = forest.entry & ~forest.meeting(ignored, forest.entry)
+
+    def new(seq: Ints) -> Mask:
+        return wanted & (seq > after_seq) & (seq <= upto_seq)
+
+    entries = np.flatnonzero(new(forest.entry_seq))
+    callees = forest.callees[new(forest.joined_seq)[forest.callees]]
+    return _requests(Batch(forest, entries, adapters)), _links(forest, callees)
 
 
-def _requests(forest: Forest, entries: Ints, seq: Ints) -> pa.Table:
-    rows = forest.spans.take(entries)
-    fields = json_fields(rows["attributes"], SPAN_FIELDS, integers=("batch_size", "status"))
-    fallback = json_fields(rows["resource"], RESOURCE_FIELDS)
-    # A shed request (429) leaves a server span's status unset, and would pass for a fast success.
-    status = fields["status"].fill_null(0).to_numpy()
-    stages_ns, own_ns = _split(forest, entries)
+def full_names(rows: pa.Table) -> pa.ChunkedArray:
+    """`conventions.full_name` of each row."""
+    joined = pc.binary_join_element_wise(rows["namespace"], rows["service"], "/")
+    return pc.if_else(pc.equal(rows["namespace"], ""), rows["service"], joined)
+
+
+def _requests(batch: Batch) -> pa.Table:
+    forest, entries = batch.forest, batch.entries
+    if not len(entries):
+        return REQUESTS.columns.empty_table()
+    found = columns_of(batch)
+    stages_ns, own_ns = split(batch)
     columns = {
-        **{name: rows[name] for name in ("trace_id", "span_id", *ORIGIN, "start_ns", "end_ns")},
-        **{name: pc.coalesce(fields[name], fallback[name]) for name in RESOURCE_FIELDS},
+        **{name: pa.array(found[name]) for name in REQUESTS.columns.names if name in found},
         **{f"{stage}_ms": stages_ns[index] / NS_PER_MS for index, stage in enumerate(STAGES)},
-        "seq": seq,
-        "route": pc.coalesce(fields["route"], rows["name"]),
+        "seq": forest.entry_seq[entries],
         "duration_ms": forest.duration_ns(entries) / NS_PER_MS,
         "own_time_ms": own_ns / NS_PER_MS,
-        "weight": rows["weight"],
-        "failed": rows["failed"].to_numpy() | (status == 429) | (status >= 500),
-        "batch_size": fields["batch_size"],
-        **{
-            name: pa.nulls(len(rows))
-            for name in ("gpu", "input_tokens", "output_tokens", "first_token_ms")
-        },
     }
-    return pa.table(columns, REQUESTS.columns)
-
-
-def _split(forest: Forest, entries: Ints) -> tuple[Ints, Ints]:
-    """Each entry's time by stage, and its time less the wait for other services."""
-    path = critical_path(forest.parent, forest.entry, forest.start_ns, forest.end_ns)
-    stage = _named_stages(forest)
-    queries = np.flatnonzero(forest.sends & ~forest.entry)
-    systems = json_fields(
-        forest.spans["attributes"].take(queries), {"db": ["db.system.name", "db.system"]}
-    )
-    # A database sends no spans, so its time stays with the service that queried it.
-    queries = queries[systems["db"].is_valid().to_numpy()]
-    stage[queries] = STAGES.index(Stage.FEATURES)
-    waits = np.where(forest.is_call, 1, NONE)
-    waits[queries] = 0
-
-    row_of = np.full(len(stage) + 1, NONE)  # The spare last element answers for a top of NONE.
-    row_of[entries] = np.arange(len(entries))
-    row = row_of[path.top]
-    inside = row != NONE
-    stages_ns = np.zeros((len(STAGES), len(entries)), np.int64)
-    np.add.at(stages_ns, (path.inherit(stage)[inside], row[inside]), path.self_ns[inside])
-
-    own_ns = forest.duration_ns(entries)
-    waiting = inside & (path.inherit(waits) == 1)
-    np.subtract.at(own_ns, row[waiting], path.self_ns[waiting])
-    # Where the caller has no span for a call, the callee's own duration stands in for it.
-    callers = forest.parent[forest.callees]
-    bare = ~forest.is_call[callers] & inside[callers]
-    np.subtract.at(own_ns, row[callers[bare]], forest.duration_ns(forest.callees[bare]))
-    return stages_ns, np.maximum(own_ns, 0)
-
-
-def _named_stages(forest: Forest) -> Ints:
-    names = forest.spans["name"].chunk(0).dictionary_encode()
-    stages = (stage_of(name) for name in names.dictionary.to_pylist())
-    codes = np.array([STAGES.index(stage) if stage else NONE for stage in stages], np.int64)
-    stage: Ints = codes[names.indices.to_numpy()]
-    # Server and client spans are named after a URL: `GET /route` says nothing of routing.
-    fetches = stage == STAGES.index(Stage.FEATURES)
-    stage[forest.serves | (forest.sends & ~fetches)] = NONE
-    stage[forest.entry] = STAGES.index(Stage.OTHER)
-    return stage
+    copied = forest.spans.select([name for name in REQUESTS.columns.names if name not in columns])
+    columns |= zip(copied.column_names, copied.take(entries).columns, strict=True)
+    return pa.table(columns, REQUESTS.columns).filter(~found["probe"].to_numpy())
 
 
 def _links(forest: Forest, callees: Ints) -> pa.Table:
+    codes, names = forest.coded("name")
+    callees = callees[~np.array([is_probe(name) for name in names])[codes[callees]]]
     callers = forest.parent[callees]
-    names = forest.spans.select(["trace_id", "span_id", *ORIGIN, "weight"])
-    caller, callee = names.take(callers), names.take(callees)
+    origin = ["trace_id", "span_id", "environment", "namespace", "service", "instance", "weight"]
+    caller, callee = (forest.spans.select(origin).take(rows) for rows in (callers, callees))
     caller_ms = forest.duration_ns(callers) / NS_PER_MS
     callee_ms = forest.duration_ns(callees) / NS_PER_MS
     columns = {
         **{name: callee[name] for name in ("trace_id", "span_id", "environment", "weight")},
         "seq": forest.joined_seq[callees],
-        "caller": caller["service"],
+        "caller": full_names(caller),
         "caller_instance": caller["instance"],
-        "callee": callee["service"],
+        "callee": full_names(callee),
         "callee_instance": callee["instance"],
         "start_ns": forest.start_ns[callers],
         "end_ns": forest.end_ns[callers],

@@ -1,11 +1,14 @@
 """Follows the collector's spans, and keeps the `requests` and `links` tables up with them."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tailwatch_analyzer.requests.derive import derive
+from tailwatch.config.adapters import Adapter
+from tailwatch_analyzer.requests.adapters import with_built_in
+from tailwatch_analyzer.requests.derive import derive, full_names
 from tailwatch_store.queries import Telemetry
 from tailwatch_store.queries.traces import next_traces
 
@@ -15,7 +18,8 @@ MOST_SPANS = 250_000  # In one step, which bounds memory on a backlog.
 
 
 class Follower:
-    def __init__(self, telemetry: Telemetry, done_seq: int) -> None:
+    def __init__(self, telemetry: Telemetry, done_seq: int, adapters: Sequence[Adapter]) -> None:
+        self._adapters = with_built_in(adapters)
         self.done_seq = done_seq
         self._telemetry = telemetry
         self._settled_seq = done_seq
@@ -26,16 +30,21 @@ class Follower:
         return self.done_seq < self._settled_seq
 
     def step(self, now_s: float, settle_s: float = SETTLE_S) -> tuple[pa.Table, pa.Table] | None:
-        """Store and return the next requests and links, if any spans are ready."""
+        """Store the next requests and links, if any spans are ready, and return them."""
         self._sightings.append((now_s, self._telemetry.spans.position()))
         while self._sightings and not 0 <= now_s - self._sightings[0][0] < settle_s:
             self._settled_seq = self._sightings.popleft()[1]
         if not self.behind:
             return None
         spans, upto_seq = next_traces(self._telemetry, self.done_seq, self._settled_seq, MOST_SPANS)
-        requests, links = derive(spans, self.done_seq, upto_seq)
+        requests, links = derive(spans, self.done_seq, upto_seq, self._adapters)
         for table, rows in ((self._telemetry.requests, requests), (self._telemetry.links, links)):
             # After a crash the detector starts from further back than the tables do.
             table.append(rows.filter(pc.field("seq") > table.position()), upto_seq)
         self.done_seq = upto_seq
-        return requests, links
+        return under_full_names(requests), links
+
+
+def under_full_names(rows: pa.Table) -> pa.Table:
+    """As the detector knows services."""
+    return rows.set_column(rows.column_names.index("service"), "service", full_names(rows))

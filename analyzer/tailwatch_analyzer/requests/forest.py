@@ -1,16 +1,23 @@
 """Spans as arrays, with each one's parent and its part in the trace worked out."""
 
+import json
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tailwatch.config.adapters import Adapter, Match
 from tailwatch_analyzer.requests.critical_path import NONE, Ints, Mask
 
 
 class Forest:
-    def __init__(self, spans: pa.Table) -> None:
+    def __init__(self, spans: pa.Table, adapters: Sequence[Adapter]) -> None:
         """`spans` is in order of arrival. Of a span that was sent twice, the first copy counts."""
         self.spans = spans = spans.combine_chunks()
+        self.coded = cache(self._coded)
         keys = pc.binary_join_element_wise(spans["trace_id"], spans["span_id"], "")
         parents = pc.binary_join_element_wise(spans["trace_id"], spans["parent_span_id"], "")
         found = pc.index_in(pa.chunked_array(keys.chunks + parents.chunks), keys).fill_null(NONE)
@@ -21,17 +28,30 @@ class Forest:
         self.seq: Ints = spans["seq"].to_numpy()
         self.start_ns: Ints = spans["start_ns"].to_numpy()
         self.end_ns: Ints = spans["end_ns"].to_numpy()
+        self.root: Mask = spans["parent_span_id"].is_null().to_numpy()
         self.serves = self.of_kind("server", "consumer")
         self.sends = self.of_kind("client", "producer")
 
+        # Which adapter calls each span a request.
+        self.marked: Ints = np.full(len(spans), NONE)
+        for index, adapter in enumerate(adapters):
+            if adapter.request:
+                self.marked[self.meeting([adapter.request], counts & (self.marked == NONE))] = index
+        self.serves |= self.marked != NONE
+
         known = self.parent != NONE
-        crosses = known & self._differs_from_parent("service")
-        arrives = ~known | self.sends[self.parent] | self._differs_from_parent("instance")
-        root = spans["parent_span_id"].is_null().to_numpy()
+        crosses = known & (self._differs("service") | self._differs("namespace"))
+        arrives = self.serves & (~known | self.sends[self.parent] | self._differs("instance"))
+        inner = (match for adapter in adapters for match in adapter.inner)
+        arrives &= ~self.meeting(inner, arrives & ~self.root & (self.marked == NONE))
         # An entry is where a request enters a service. A server span inside another is none.
-        self.entry: Mask = counts & (root | crosses | (self.serves & arrives))
+        self.entry: Mask = counts & (self.root | crosses | arrives)
+
         # The `seq` at which a span and its parent had both arrived.
         self.joined_seq: Ints = np.where(known, np.maximum(self.seq, self.seq[parent]), self.seq)
+        # The `seq` at which a span could be told to be an entry. For some only the parent shows it.
+        alone = arrives & (self.serves | self.root)
+        self.entry_seq: Ints = np.where(alone, self.seq, self.joined_seq)
 
         # Callees that their caller waits for. Nobody waits for a message's consumer.
         self.callees: Ints = np.flatnonzero(self.entry & known & ~self.of_kind("consumer"))
@@ -39,14 +59,50 @@ class Forest:
         has_callee[self.parent[self.callees]] = True
         self.is_call: Mask = self.sends | (has_callee & ~self.entry)
 
+    def meeting(self, matches: Iterable[Match], among: Mask) -> Mask:
+        """Those of `among` that meet any of the matches."""
+        met = np.zeros(len(among), np.bool_)
+        for match in matches:
+            rows = among & ~met if match.root is None else among & ~met & (self.root == match.root)
+            for column in ("name", "service", "scope"):
+                if (pattern := getattr(match, column)) and rows.any():
+                    rows &= self.searched(column, pattern)
+            if match.attribute:
+                rows = self.containing("attributes", [match.attribute], rows, then=":")
+            if match.event:
+                rows = self.containing("events", [match.event], rows)
+            met |= rows
+        return met
+
+    def searched(self, column: str, pattern: re.Pattern[str]) -> Mask:
+        codes, values = self.coded(column)
+        found: Mask = np.array([pattern.search(value) is not None for value in values])[codes]
+        return found
+
+    def containing(self, column: str, words: Iterable[str], among: Mask, then: str = "") -> Mask:
+        """Those of `among` whose JSON has one of the words as a string, without parsing it."""
+        rows = np.flatnonzero(among)
+        found = np.zeros(len(among), np.bool_)
+        quoted = [re.escape(json.dumps(word, ensure_ascii=False) + then) for word in words]
+        if len(rows) and quoted:
+            hits = pc.match_substring_regex(self.spans[column].take(rows), "|".join(quoted))
+            found[rows] = hits.fill_null(False).to_numpy()
+        return found
+
     def of_kind(self, *kinds: str) -> Mask:
-        mask: Mask = pc.is_in(self.spans["kind"], pa.array(kinds)).to_numpy()
+        codes, values = self.coded("kind")
+        mask: Mask = np.isin(values, kinds)[codes]
         return mask
 
     def duration_ns(self, rows: Ints) -> Ints:
         return self.end_ns[rows] - self.start_ns[rows]
 
-    def _differs_from_parent(self, column: str) -> Mask:
-        codes = self.spans[column].chunk(0).dictionary_encode().indices.to_numpy()
+    def _coded(self, column: str) -> tuple[Ints, list[str]]:
+        """A text column as indexes into its distinct values, so each is looked at once."""
+        coded = self.spans[column].chunk(0).fill_null("").dictionary_encode()
+        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+
+    def _differs(self, column: str) -> Mask:
+        codes, _ = self.coded(column)
         differs: Mask = codes != codes[self.parent]
         return differs

@@ -8,6 +8,8 @@ from pydantic import Field, model_validator
 from tailwatch.config.section import Section
 from tailwatch.conventions import Stage
 
+BUILT_IN = ("vllm", "sglang", "triton", "tgi", "ray-serve")
+
 Column = Literal[
     "route",
     "instance",
@@ -63,7 +65,8 @@ class Adapter(Section, frozen=True):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if self.request is None and self.model_fields_set - {"name", "inner", "ignore"}:
+        describes = self.model_fields_set - {"name", "inner", "ignore"}
+        if describes and self.request is None and self.name not in BUILT_IN:
             raise ValueError("say which span is the request, as in request = { name = '^infer$' }")
         if self.route and self.request and self.request.name:
             try:

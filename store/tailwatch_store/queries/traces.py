@@ -47,7 +47,7 @@ def next_traces(
     windows = _merged(windows)
     spans = query(
         """
-        SELECT * EXCLUDE (scope, status_message, events, links) FROM spans
+        SELECT * EXCLUDE (status_message, links) FROM spans
         WHERE end_ns >= $from_ns AND start_ns <= $to_ns
           AND trace_id IN (SELECT trace_id FROM spans WHERE seq > $after AND seq <= $upto)
         """,
