@@ -15,8 +15,9 @@ from tailwatch.config.alerting import Slo, Target, Webhook
 from tailwatch.config.collector import Collector
 from tailwatch.config.scrape import Histogram, Scrape
 from tailwatch.config.section import Port, Section
-from tailwatch.config.security import Token
+from tailwatch.config.security import Tls, Token
 from tailwatch.config.serve import Serve
+from tailwatch.config.store import Store
 
 
 class Config(Section, frozen=True):
@@ -29,12 +30,14 @@ class Config(Section, frozen=True):
     slo: tuple[Slo, ...] = ()
     webhook: tuple[Webhook, ...] = ()
     target: tuple[Target, ...] = ()
+    tls: Tls | None = None
     token: tuple[Token, ...] = ()
     scrape: tuple[Scrape, ...] = ()
     histogram: tuple[Histogram, ...] = ()
     adapter: tuple[Adapter, ...] = ()
     collector: Collector = Collector()
     serve: Serve = Serve()
+    store: Store = Store()
     agent: Agent = Agent()
 
     @model_validator(mode="after")
