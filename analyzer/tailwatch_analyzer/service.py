@@ -7,6 +7,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from tailwatch.config import Config
+from tailwatch.tls import uvicorn_options
 from tailwatch_analyzer.analyzer import Analyzer
 from tailwatch_analyzer.api.app import SAFE_HEADERS, create_app
 
@@ -21,6 +22,7 @@ def run(config: Config, listener: socket.socket, dashboard: ASGIApp) -> None:
         ws="none",
         headers=SAFE_HEADERS,
         timeout_graceful_shutdown=2,
+        **uvicorn_options(config.tls),
     )
     server = uvicorn.Server(settings)
     # uvicorn raises the signal again once it has stopped, which would cut the last pass short.

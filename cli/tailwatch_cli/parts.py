@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tailwatch.config import Config
 from tailwatch.network import local_url
+from tailwatch.tls import own_trust
 
 
 def collector(config: Config, listener: socket.socket) -> None:
@@ -16,8 +17,10 @@ def collector(config: Config, listener: socket.socket) -> None:
 def analyzer(config: Config, listener: socket.socket) -> None:
     from tailwatch_analyzer.service import run
     from tailwatch_dashboard.app import create_app
+    from tailwatch_dashboard.backend import Backend
 
-    run(config, listener, create_app(local_url(config.host, config.port)))
+    Backend.trust = own_trust(config.tls)
+    run(config, listener, create_app(local_url(config.host, config.port, tls=bool(config.tls))))
 
 
 def server(config: Config, model: Path, listener: socket.socket) -> None:

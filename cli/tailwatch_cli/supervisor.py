@@ -9,11 +9,14 @@ from multiprocessing.process import BaseProcess
 from typing import Any, TextIO
 
 import httpx
+from pydantic import HttpUrl
 
 from tailwatch.children import start_child, start_logging, stop_children
 from tailwatch.config import Config
+from tailwatch.config.security import Tls
 from tailwatch.errors import UserError
 from tailwatch.network import listen, local_url
+from tailwatch.tls import certified_names, own_trust
 from tailwatch_cli import parts
 from tailwatch_cli.tokens import with_tokens
 from tailwatch_store.control.database import Control
@@ -36,8 +39,8 @@ class Supervisor:
         self._recipes[name] = (target, *args)
         self._children[name] = start_child(name, target, *args)
 
-    def wait_until_ready(self, *urls: str) -> None:
-        with httpx.Client(trust_env=False, timeout=1) as http:
+    def wait_until_ready(self, *urls: str, tls: Tls | None = None) -> None:
+        with httpx.Client(trust_env=False, timeout=1, verify=own_trust(tls)) as http:
             for url in urls:
                 while not _answers(http, url):
                     for name, child in self._children.items():
@@ -77,6 +80,9 @@ def stack(config: Config) -> Iterator[tuple[Config, Supervisor]]:
     """
     start_logging()
     _on_stop_signals(_leave)
+    if config.tls:  # Links must use a name that the certificate is for.
+        named = HttpUrl(_shown_url(config, config.port))
+        config = config.model_copy(update={"public_url": config.public_url or named})
     with ExitStack() as held:
         # These stay open here, so senders wait instead of being refused while a child restarts.
         web = held.enter_context(listen(config.host, config.port, "--port"))
@@ -96,11 +102,10 @@ def stack(config: Config) -> Iterator[tuple[Config, Supervisor]]:
 
 def announce(config: Config, supervisor: Supervisor, file: TextIO | None = None) -> None:
     """Wait until the stack answers, and say where."""
-    dashboard, otlp_http, otlp_grpc = (
-        local_url(config.host, port)
-        for port in (config.port, config.otlp_http_port, config.otlp_grpc_port)
-    )
-    supervisor.wait_until_ready(f"{otlp_http}/readyz", f"{dashboard}/readyz")
+    ports = (config.port, config.otlp_http_port, config.otlp_grpc_port)
+    probes = (f"{local_url(config.host, port, tls=bool(config.tls))}/readyz" for port in ports[:2])
+    supervisor.wait_until_ready(*probes, tls=config.tls)
+    dashboard, otlp_http, otlp_grpc = (_shown_url(config, port) for port in ports)
     lines = {
         "Dashboard": dashboard,
         "OTLP": f"{otlp_http} (HTTP), {otlp_grpc} (gRPC)",
@@ -110,6 +115,14 @@ def announce(config: Config, supervisor: Supervisor, file: TextIO | None = None)
     print(
         *(f"{name:<10} {value}" for name, value in lines.items()), sep="\n", file=file, flush=True
     )
+
+
+def _shown_url(config: Config, port: int) -> str:
+    if not config.tls:
+        return local_url(config.host, port)
+    names = certified_names(config.tls)
+    host = config.host if config.host in names or not names else names[0]
+    return local_url(host, port, tls=True)
 
 
 def _answers(http: httpx.Client, url: str) -> bool:

@@ -9,10 +9,12 @@ import uvloop
 
 from tailwatch.access import Gate
 from tailwatch.config import Config
+from tailwatch.tls import uvicorn_options
 from tailwatch_collector.agent.sampler import Sampler
 from tailwatch_collector.otlp.grpc import start_grpc
 from tailwatch_collector.otlp.http import HttpReceiver
 from tailwatch_collector.otlp.signals import METRICS, parse_export
+from tailwatch_collector.prometheus.scraper import Scraper
 from tailwatch_collector.upkeep import Upkeep
 from tailwatch_collector.writer import Writer
 from tailwatch_store.folder import Folder
@@ -30,9 +32,13 @@ def run(config: Config, http_socket: socket.socket) -> None:
         hot = parts.enter_context(closing(HotStore(folder)))
         upkeep = parts.enter_context(closing(Upkeep(hot, folder)))
         writer = parts.enter_context(closing(Writer(hot, config.collector, upkeep.note_commit)))
+
+        def submit(body: bytes) -> object:
+            return writer.submit(parse_export(METRICS, body))
+
         if config.collector.sample_host:
-            sampler = Sampler(lambda body: writer.submit(parse_export(METRICS, body)))
-            parts.enter_context(closing(sampler))
+            parts.enter_context(closing(Sampler(submit)))
+        parts.enter_context(closing(Scraper(config, submit)))
         uvloop.run(_serve(config, http_socket, writer))
 
 
@@ -51,6 +57,7 @@ async def _serve(config: Config, http_socket: socket.socket, writer: Writer) -> 
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=DRAIN_S,
+            **uvicorn_options(config.tls),
         )
     )
     # uvicorn raises the signal again once it has stopped, which must not end the process.

@@ -11,19 +11,22 @@ from dataclasses import dataclass, field
 from tailwatch.config import Collector
 from tailwatch.errors import Unavailable
 from tailwatch_collector.otlp import counters
+from tailwatch_collector.otlp.admission import Cardinality
 from tailwatch_collector.otlp.attributes import Attributes
-from tailwatch_collector.otlp.decoded import Rejections
+from tailwatch_collector.otlp.decoded import Decoded, Rejections
 from tailwatch_collector.otlp.errors import TooLarge
 from tailwatch_collector.otlp.metrics import decode_metrics
 from tailwatch_collector.otlp.signals import METRICS, TRACES, Export
 from tailwatch_collector.otlp.spans import decode_spans
 from tailwatch_store.hot import HotStore
+from tailwatch_store.repeats import SERIES
 
 # Unpaced, a trickle of small exports would spend a whole core on commits.
 PACE_S = 0.05
 ENOUGH_ITEMS = 2048  # With this many waiting, the fixed cost no longer matters.
 GROUP_ITEMS, GROUP_BYTES = 16_384, 32 << 20
 UNREADY_S = 5  # How long a storage fault counts, if no later commit shows that it is over.
+SERVICE = ("environment", "namespace", "service")
 
 log = logging.getLogger("tailwatch")
 
@@ -38,6 +41,9 @@ class Writer:
     def __init__(self, hot: HotStore, settings: Collector, on_commit: Callable[[], None]) -> None:
         self._hot = hot
         self._attributes = Attributes(settings.keep_sensitive)
+        self._sample_rates = settings.sample_rates
+        self._services = Cardinality(SERVICE, settings.max_services, "services", "max_services")
+        self._series = Cardinality(SERIES, settings.max_series, "metric series", "max_series")
         self._capacity_bytes = settings.max_queue_bytes
         self._on_commit = on_commit
         self._changed = threading.Condition()
@@ -137,13 +143,21 @@ class Writer:
     def _commit(self, exports: Sequence[Export]) -> list[Rejections]:
         rows = {}
         rejections: dict[int, Rejections] = {}
-        for signal, decode in ((TRACES, decode_spans), (METRICS, decode_metrics)):
+        for signal, decode in ((TRACES, self._spans), (METRICS, self._points)):
             bodies = {at: each.body for at, each in enumerate(exports) if each.signal is signal}
             if bodies and signal.table:
-                decoded = decode(list(bodies.values()), self._attributes)
+                decoded = decode(list(bodies.values()))
                 rows[signal.table] = decoded.rows
                 rejections.update(zip(bodies, decoded.rejections, strict=True))
         if any(map(len, rows.values())):
             self._hot.commit(rows)
             self._on_commit()
         return [rejections[at] for at in range(len(exports))]
+
+    def _spans(self, bodies: Sequence[bytes]) -> Decoded:
+        decoded = decode_spans(bodies, self._attributes, self._sample_rates)
+        return self._services.admit(decoded, time.monotonic())
+
+    def _points(self, bodies: Sequence[bytes]) -> Decoded:
+        decoded = self._services.admit(decode_metrics(bodies, self._attributes), time.monotonic())
+        return self._series.admit(decoded, time.monotonic())

@@ -1,5 +1,6 @@
 """The JSON API as Python calls."""
 
+import ssl
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
@@ -28,11 +29,16 @@ class Client:
         token: str | None = None,
         *,
         http: httpx.Client | None = None,
+        ca_file: str | None = None,
     ) -> None:
-        """`http` lets many clients, each with its own token, share one pool of connections."""
+        """`http` lets many clients, each with its own token, share one pool of connections.
+
+        `ca_file` is the certificate to trust for `https`, where a private authority signed it.
+        """
         self._url = url.rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._http = http or httpx.Client(timeout=30)
+        verify = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        self._http = http or httpx.Client(timeout=30, verify=verify)
 
     def __enter__(self) -> Self:
         return self

@@ -18,9 +18,10 @@ def address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def local_url(host: str, port: int) -> str:
+def local_url(host: str, port: int, *, tls: bool = False) -> str:
     """The URL at which this machine reaches a server that listens on `host`."""
-    return "http://" + address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host), port)
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'https' if tls else 'http'}://{address(reachable, port)}"
 
 
 def listen(host: str, port: int, option: str) -> socket.socket:

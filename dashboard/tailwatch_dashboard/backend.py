@@ -1,8 +1,9 @@
 """The dashboard's only way to the product: the JSON API, called as the viewer."""
 
 import asyncio
+import ssl
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import httpx
 from dash import ctx
@@ -16,9 +17,13 @@ TIMEOUT_S = 15
 
 
 class Backend:
+    trust: ClassVar[ssl.SSLContext | bool] = (
+        True  # For an API behind TLS; set before the app is made.
+    )
+
     def __init__(self, api_url: str) -> None:
         self._api_url = api_url
-        self._http = httpx.Client(trust_env=False, timeout=TIMEOUT_S)
+        self._http = httpx.Client(trust_env=False, timeout=TIMEOUT_S, verify=self.trust)
 
     async def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run `work(client, *arguments)` for the current callback, with its caller's token.

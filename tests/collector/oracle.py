@@ -58,7 +58,7 @@ def row(span, attributes):
         "start_ns": span.start_time_unix_nano,
         "end_ns": span.end_time_unix_nano,
         "failed": span.status.code == 2,
-        "weight": sampling_weight(span.trace_state),
+        "weight": sampling_weight(span.trace_state) or 1,
         "attributes": to_json(attributes.read(span.attributes)),
         "status_message": span.status.message
         if keep

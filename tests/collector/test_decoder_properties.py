@@ -11,7 +11,8 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from tailwatch_collector.otlp.attributes import Attributes
 from tailwatch_collector.otlp.errors import Malformed
-from tailwatch_collector.otlp.json_encoding import json_to_protobuf
+from tailwatch_collector.otlp.json_encoding import convert_any, json_to_protobuf
+from tailwatch_collector.otlp.json_traces import UNUSUAL, traces_to_protobuf
 from tailwatch_collector.otlp.metrics import decode_metrics
 from tailwatch_collector.otlp.signals import METRICS, TRACES, parse_export
 from tailwatch_collector.otlp.spans import decode_spans
@@ -70,7 +71,9 @@ def random_span(rng):
         "span_id": mostly(rng, rng.randbytes(8), b"", bytes(8), rng.randbytes(3)),
         "parent_span_id": mostly(rng, rng.choice([b"", rng.randbytes(8)]), bytes(8), b"x"),
         "name": rng.choice(TEXTS),
-        "kind": rng.randrange(-1, 8),
+        "kind": mostly(rng, rng.randrange(8), -1),
+        "flags": rng.choice([0, 0x301]),
+        "dropped_events_count": rng.choice([0, 0, 300]),
         "trace_state": rng.choice(["", "ot=th:c", "a=b,ot=rv:12;th:e666", "ot=th:zz"]),
         "start_time_unix_nano": start_ns,
         "end_time_unix_nano": mostly(rng, start_ns + rng.randrange(9), 0, 10**18, 2**64 - 1),
@@ -138,11 +141,18 @@ def test_the_fast_decoder_equals_the_plain_one(seeds):
 
 
 def test_json_gives_the_same_bytes_as_protobuf():
+    fast = 0
     for seed in range(100):
         export = random_export(random.Random(seed))
         body = json.dumps(otlp.as_json(export)).encode()
         again = TRACES.request.FromString(json_to_protobuf(body, TRACES.request))
         assert str(again) == str(export), f"seed {seed}"
+        with suppress(*UNUSUAL):
+            assert str(TRACES.request.FromString(traces_to_protobuf(body, convert_any))) == str(
+                export
+            )
+            fast += 1
+    assert fast > 50
     export = every_metric_type()
     body = json.dumps(otlp.as_json(export)).encode()
     assert json_to_protobuf(body, METRICS.request) == export.SerializeToString()
@@ -164,10 +174,23 @@ def damage_json(rng, export):
             return {key: damaged(item) for key, item in node.items()}
         return [damaged(item) for item in node] if isinstance(node, list) else node
 
-    return json_to_protobuf(json.dumps(damaged(otlp.as_json(export))).encode(), type(export))
+    body, kind = json.dumps(damaged(otlp.as_json(export))).encode(), type(export)
+    converted = json_to_protobuf(body, kind)
+    try:
+        assert str(kind.FromString(converted)) == str(kind.FromString(convert_any(body, kind)))
+    except Malformed as error:
+        pytest.fail(f"The fast converter took what the general one refuses: {error}")
+    return converted
 
 
-@pytest.mark.parametrize("damage", [damage_bytes, damage_json])
+def damage_json_text(rng, export):
+    body = bytearray(json.dumps(otlp.as_json(export)).encode())
+    at = rng.randrange(len(body))
+    body[at : at + 1] = rng.choice([b"", b'"', b"\\", b"\xff", b"9" * 30, b"[", b"\\ud800", b"a"])
+    return json_to_protobuf(bytes(body), type(export))
+
+
+@pytest.mark.parametrize("damage", [damage_bytes, damage_json, damage_json_text])
 def test_damaged_input_is_refused_or_fully_accounted_for(damage):
     reader, accepted, seeds = Attributes(keep_sensitive=False), 0, range(500)
     for seed in seeds:

@@ -210,7 +210,7 @@ def test_wrong_path_and_method(collector):
 
 
 def test_grpc_limits(collector):
-    large = otlp.traces(otlp.span(attributes={"big": "x" * (5 << 20)}))
+    large = otlp.traces(otlp.span(attributes={"gen_ai.prompt": "x" * (5 << 20)}))
     assert call_grpc(collector, large.SerializeToString()) == TRACES.response()
     for body, code in (
         (b"\x0a\xff", grpc.StatusCode.INVALID_ARGUMENT),

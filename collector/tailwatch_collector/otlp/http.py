@@ -1,5 +1,6 @@
 """OTLP over HTTP, as a bare ASGI application: every error must be a `google.rpc.Status`."""
 
+import asyncio
 import gzip
 import io
 import zlib
@@ -15,23 +16,21 @@ from starlette.responses import JSONResponse, Response
 
 from tailwatch.access import Denied, Gate
 from tailwatch.config import Collector, Role
-from tailwatch.errors import Unavailable
 from tailwatch_collector.otlp import counters, errors
+from tailwatch_collector.otlp.bodies import READ_TIMEOUT_S, Bodies
 from tailwatch_collector.otlp.ingest import Sink, ingest, refuse
 from tailwatch_collector.otlp.signals import SIGNALS
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 PATHS = {signal.http_path: signal for signal in SIGNALS}
 ERROR_HEADERS = {405: {"Allow": "POST"}, 503: {"Retry-After": str(errors.RETRY_AFTER_S)}}
-BODIES_HELD = 4  # Bodies in memory may add up to this many of the largest size.
 
 
 class HttpReceiver:
     def __init__(self, sink: Sink, gate: Gate, limits: Collector) -> None:
         self._sink = sink
         self._gate = gate
-        self._max_body_bytes = limits.max_body_bytes
-        self._free_bytes = max(BODIES_HELD * limits.max_body_bytes, limits.max_queue_bytes)
+        self._bodies = Bodies(limits)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request = Request(scope, receive)
@@ -66,32 +65,17 @@ class HttpReceiver:
             raise errors.WrongMethod(f"Send OTLP to {path} with POST.")
         if media not in (JSON, PROTOBUF):
             raise errors.UnsupportedMedia(f"Set Content-Type to {PROTOBUF} or {JSON}.")
-        held_bytes = 0
-
-        def hold(size_bytes: int) -> None:
-            nonlocal held_bytes
-            if size_bytes > self._max_body_bytes:
-                raise errors.TooLarge(
-                    f"The body is over {self._max_body_bytes} bytes, once inflated. "
-                    "Send smaller batches, or raise collector.max_body_bytes."
-                )
-            if size_bytes - held_bytes > self._free_bytes:
-                raise Unavailable("Too many large exports are arriving at once. Try again.")
-            self._free_bytes -= size_bytes - held_bytes
-            held_bytes = size_bytes
-
-        try:
-            chunks = []
-            async for chunk in request.stream():
-                hold(held_bytes + len(chunk))
-                chunks.append(chunk)
+        with self._bodies.room() as hold:
+            chunks, size_bytes = [], 0
+            async with asyncio.timeout(READ_TIMEOUT_S):
+                async for chunk in request.stream():
+                    hold(size_bytes := size_bytes + len(chunk))
+                    chunks.append(chunk)
             encoding = request.headers.get("content-encoding", "").strip().lower()
-            body = _inflate(b"".join(chunks), encoding, self._max_body_bytes + 1)
+            body = _inflate(b"".join(chunks), encoding, self._bodies.max_bytes + 1)
             del chunks
             hold(len(body))
             reply = await ingest(self._sink, PATHS[path], body, is_json=media == JSON)
-        finally:
-            self._free_bytes += held_bytes
         return _encode(reply, media)
 
 

@@ -6,6 +6,7 @@ without complaint.
 
 import base64
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -13,6 +14,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import EncodeError, Message
 
 from tailwatch_collector.otlp.errors import Malformed
+from tailwatch_collector.otlp.json_traces import UNUSUAL, traces_to_protobuf
 
 ID_FIELDS = {"trace_id", "span_id", "parent_span_id"}
 NOT_AN_ID = b"?"  # Has the wrong length, so only the span that holds it is rejected.
@@ -28,6 +30,13 @@ class _BadField(Exception):
 
 
 def json_to_protobuf(body: bytes, kind: type[Message]) -> bytes:
+    if "resource_spans" in kind.DESCRIPTOR.fields_by_name:
+        with suppress(Malformed, *UNUSUAL):
+            return traces_to_protobuf(body, convert_any)
+    return convert_any(body or b"{}", kind)
+
+
+def convert_any(body: bytes, kind: type[Message]) -> bytes:
     try:
         fields = _message(kind.DESCRIPTOR)(orjson.loads(body))
         return bytes(kind(**fields).SerializeToString())

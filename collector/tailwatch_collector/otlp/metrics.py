@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from opentelemetry.proto.metrics.v1 import metrics_pb2
 
+from tailwatch_collector.otlp import limits
+from tailwatch_collector.otlp.admission import within_sizes
 from tailwatch_collector.otlp.attributes import Attributes, json_number, to_json
 from tailwatch_collector.otlp.decoded import MAX_NS, Decoded, Rejections
 from tailwatch_collector.otlp.signals import points_of
@@ -14,6 +17,7 @@ from tailwatch_store.schema import METRICS
 
 COLUMNS = METRICS.columns.remove(0)
 TEMPORALITIES = {1: "delta", 2: "cumulative"}
+SCALES = range(-10, 21)  # What SDKs use. Past these, bucket bounds overflow or all read the same.
 
 Row = dict[str, Any]
 
@@ -25,7 +29,8 @@ class _BadPoint(Exception):
 def decode_metrics(bodies: Sequence[bytes], attributes: Attributes) -> Decoded:
     rows: list[Row] = []
     rejections = [Rejections() for _ in bodies]
-    for body, rejected in zip(bodies, rejections, strict=True):
+    export_of = []
+    for export, body in enumerate(bodies):
         for resource in metrics_pb2.MetricsData.FromString(body).resource_metrics:
             origin = attributes.origin(resource.resource)
             for scope in resource.scope_metrics:
@@ -34,9 +39,11 @@ def decode_metrics(bodies: Sequence[bytes], attributes: Attributes) -> Decoded:
                     for point in points_of(metric):
                         try:
                             rows.append(shared | _point(metric, point, attributes))
+                            export_of.append(export)
                         except _BadPoint as reason:
-                            rejected[str(reason)] += 1
-    return Decoded(pa.Table.from_pylist(rows, COLUMNS), rejections)
+                            rejections[export][str(reason)] += 1
+    table = pa.Table.from_pylist(rows, COLUMNS)
+    return within_sizes(Decoded(table, rejections, np.array(export_of, int)))
 
 
 def _describe(metric: metrics_pb2.Metric) -> Row:
@@ -58,6 +65,8 @@ def _point(metric: metrics_pb2.Metric, point: Any, attributes: Attributes) -> Ro
         raise _BadPoint("the time is missing")
     if max(point.time_unix_nano, point.start_time_unix_nano) > MAX_NS:
         raise _BadPoint("the time is after the year 2262")
+    if len(point.attributes) > limits.MAX_ATTRIBUTES:
+        raise _BadPoint(limits.TOO_MANY_ATTRIBUTES)
     exemplars = [_exemplar(exemplar, attributes) for exemplar in getattr(point, "exemplars", ())]
     row = {
         "time_ns": point.time_unix_nano,
@@ -81,10 +90,14 @@ def _histogram(point: metrics_pb2.HistogramDataPoint) -> Row:
     bounds, counts = list(point.explicit_bounds), _counts(point.bucket_counts)
     if len(counts) != len(bounds) + 1 and (counts or bounds):
         raise _BadPoint("a histogram needs one more bucket count than bounds")
+    if any(map(math.isnan, bounds)) or bounds != sorted(bounds):
+        raise _BadPoint("a histogram's bounds must rise")
     return _totals(point) | {"bounds": bounds, "bucket_counts": counts}
 
 
 def _exponential(point: metrics_pb2.ExponentialHistogramDataPoint) -> Row:
+    if point.scale not in SCALES:
+        raise _BadPoint("an exponential histogram's scale must be from -10 to 20")
     return _totals(point) | {
         "scale": point.scale,
         "zero_count": _counts([point.zero_count])[0],

@@ -1,7 +1,8 @@
 """Trace exports as rows of the spans table."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from tailwatch.conventions import NS_PER_S
-from tailwatch_collector.otlp import privacy
+from tailwatch_collector.otlp import limits, privacy
+from tailwatch_collector.otlp.admission import within_sizes
 from tailwatch_collector.otlp.attributes import ORIGIN, Attributes, to_json
 from tailwatch_collector.otlp.columns import (
     attribute_objects,
@@ -29,41 +31,41 @@ COLUMNS = SPANS.columns.remove(0)
 KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}
 MAX_DURATION_DAYS = 30  # Longer is a start in the wrong unit or from an unset clock.
 
-_ORIGIN = pa.struct(dict.fromkeys([*ORIGIN, "resource"], TEXT))
+_ORIGIN = pa.struct(dict.fromkeys([*ORIGIN, "resource"], TEXT) | {"weight": REAL})
 _CONTENT_EVENTS = pa.array(privacy.CONTENT_EVENTS)
 _NO_TEXT = pa.scalar(None, TEXT)
 _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]{1,14})\s*(?:[;,]|$)")
 
 
-def decode_spans(bodies: Sequence[bytes], attributes: Attributes) -> Decoded:
+def decode_spans(
+    bodies: Sequence[bytes], attributes: Attributes, sample_rates: Mapping[str, float] | None = None
+) -> Decoded:
     exports = decode_traces(pa.array(bodies, pa.binary()))["resource_spans"]
     resources = exports.flatten()
     scopes = resources.field("scope_spans").flatten()
     spans = scopes.field("spans").flatten()
     rejections = [Rejections() for _ in bodies]
     if not len(spans):
-        return Decoded(COLUMNS.empty_table(), rejections)
+        return Decoded(COLUMNS.empty_table(), rejections, np.empty(0, int))
     scope_of = pc.list_parent_indices(scopes.field("spans"))
     resource_of = pc.list_parent_indices(resources.field("scope_spans")).take(scope_of)
     export_of = pc.list_parent_indices(exports).take(resource_of).to_numpy()
 
     bad = np.zeros(len(spans), bool)
     for reason, faulty in _faults(spans).items():
-        for export, count in zip(
-            *np.unique(export_of[faulty & ~bad], return_counts=True), strict=True
-        ):
-            rejections[export][reason] = int(count)
+        for export, count in Counter(export_of[faulty & ~bad].tolist()).items():
+            rejections[export][reason] = count
         bad |= faulty
     if bad.all():
-        return Decoded(COLUMNS.empty_table(), rejections)
+        return Decoded(COLUMNS.empty_table(), rejections, np.empty(0, int))
     if bad.any():
         spans, scope_of, resource_of = (of.filter(~bad) for of in (spans, scope_of, resource_of))
 
-    origins = map_distinct(
-        resources.field("resource"),
-        lambda raw: attributes.origin(Resource.FromString(raw or b"")),
-        _ORIGIN,
-    ).take(resource_of)
+    def origin(raw: bytes | None) -> dict[str, object]:
+        found = attributes.origin(Resource.FromString(raw or b""))
+        return {**found, "weight": 1 / _configured_rate(found, sample_rates or {})}
+
+    origins = map_distinct(resources.field("resource"), origin, _ORIGIN).take(resource_of)
     scope_names = map_distinct(
         scopes.field("scope"), lambda raw: InstrumentationScope.FromString(raw or b"").name, TEXT
     )
@@ -71,14 +73,21 @@ def decode_spans(bodies: Sequence[bytes], attributes: Attributes) -> Decoded:
         **_own_columns(spans, attributes),
         **{name: origins.field(name) for name in _ORIGIN.names},
         "scope": scope_names.take(scope_of),
+        "weight": pc.coalesce(
+            map_distinct(spans.field("trace_state"), sampling_weight, REAL), origins.field("weight")
+        ),
     }
-    return Decoded(pa.table(columns, schema=COLUMNS), rejections)
+    return within_sizes(Decoded(pa.table(columns, schema=COLUMNS), rejections, export_of[~bad]))
 
 
-def sampling_weight(trace_state: str) -> float:
-    """2^56 / (2^56 - T), where `ot=th:T` is the sampler's rejection threshold; 1 without it."""
+def sampling_weight(trace_state: str) -> float | None:
+    """2^56 / (2^56 - T), where `ot=th:T` is the sampler's rejection threshold, if it is there."""
     found = _THRESHOLD.search(trace_state)
-    return 2**56 / (2**56 - int(found[1].ljust(14, "0"), 16)) if found else 1.0
+    return 2**56 / (2**56 - int(found[1].ljust(14, "0"), 16)) if found else None
+
+
+def _configured_rate(origin: Mapping[str, str], rates: Mapping[str, float]) -> float:
+    return rates.get(f"{origin['namespace']}/{origin['service']}", rates.get(origin["service"], 1))
 
 
 def _faults(spans: pa.StructArray) -> dict[str, np.ndarray]:
@@ -100,7 +109,14 @@ def _faults(spans: pa.StructArray) -> dict[str, np.ndarray]:
         f"the span is longer than {MAX_DURATION_DAYS} days": (
             end_ns - start_ns > MAX_DURATION_DAYS * 86_400 * NS_PER_S
         ),
+        limits.TOO_MANY_ATTRIBUTES: _count(spans, "attributes") > limits.MAX_ATTRIBUTES,
+        limits.TOO_MANY_EVENTS: _count(spans, "events") > limits.MAX_EVENTS,
+        limits.TOO_MANY_LINKS: _count(spans, "links") > limits.MAX_LINKS,
     }
+
+
+def _count(spans: pa.StructArray, field: str) -> np.ndarray:
+    return np.diff(spans.field(field).offsets.to_numpy())
 
 
 def _is_not_id(ids: pa.Array, size_bytes: int) -> np.ndarray:
@@ -125,7 +141,6 @@ def _own_columns(spans: pa.StructArray, attributes: Attributes) -> dict[str, pa.
         "failed": map_distinct(
             status["code"], lambda code: code == Status.STATUS_CODE_ERROR, pa.bool_()
         ),
-        "weight": map_distinct(spans.field("trace_state"), sampling_weight, REAL),
         "attributes": attribute_objects(spans.field("attributes"), attributes),
         "status_message": map_distinct(status["message"], lambda text: describe(text or ""), TEXT),
         "events": _events(spans.field("events"), attributes),

@@ -9,8 +9,8 @@ from pydantic import (
     model_validator,
 )
 
-from tailwatch.config.agent import Agent
 from tailwatch.config.adapters import Adapter
+from tailwatch.config.agent import Agent
 from tailwatch.config.alerting import Slo, Target, Webhook
 from tailwatch.config.collector import Collector
 from tailwatch.config.scrape import Histogram, Scrape

@@ -1,6 +1,7 @@
 """Who may call."""
 
 from enum import StrEnum
+from pathlib import Path
 
 from pydantic import (
     Field,
@@ -14,6 +15,11 @@ class Role(StrEnum):
     INGEST = "ingest"
     VIEWER = "viewer"
     OPERATOR = "operator"
+
+
+class Tls(Section, frozen=True):
+    cert: Path = Field(description="The certificate, and any chain after it, in PEM.")
+    key: Path = Field(description="Its private key, in PEM and without a passphrase.")
 
 
 class Token(Section, frozen=True):
