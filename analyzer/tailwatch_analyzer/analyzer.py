@@ -4,12 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 import pyarrow as pa
 
 from tailwatch.config import Config
+from tailwatch.conventions import NS_PER_MS
+from tailwatch.errors import Unavailable
 from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.monitor import Monitor
 from tailwatch_analyzer.remediation.actions import Actions
@@ -19,10 +21,13 @@ from tailwatch_store.control.database import Control
 from tailwatch_store.folder import Folder
 from tailwatch_store.publish import publish
 from tailwatch_store.queries import Telemetry
+from tailwatch_store.retention import retain
 
 STEP_EVERY_S = 0.35
 PUBLISH_EVERY_S = 1.5
 UPKEEP_EVERY_S = 2
+ROLL_UP_EVERY_S = 20  # Readers add what is not yet rolled up, so this delays nothing.
+RETAIN_EVERY_S = 5
 PAUSE_AFTER_FAULT_S = 5
 STALLED_AFTER_S = 60
 
@@ -52,12 +57,15 @@ class Analyzer:
     @contextmanager
     def running(self) -> Iterator[None]:
         """On the way out, whatever the collector has stored is analyzed and published."""
-        self.publish()
+        with suppress(Unavailable):  # On a full disk, retention must still get to run.
+            self.publish()
         self.outbox.start()
         jobs = {
             self.analyze: STEP_EVERY_S,
             self.publish: PUBLISH_EVERY_S,
             self._keep_up: UPKEEP_EVERY_S,
+            self._roll_up: ROLL_UP_EVERY_S,
+            self._retain: RETAIN_EVERY_S,
         }
         threads = [threading.Thread(target=self._repeat, args=job) for job in jobs.items()]
         for thread in threads:
@@ -90,13 +98,31 @@ class Analyzer:
         if changes != self._copies[0]:
             with self.control.read() as records:
                 self._copies = changes, copies(records)
-        publish(self.folder, self.telemetry.tables, self._copies[1])
+        publish(self.folder, self.telemetry, self._copies[1])
         self._published = state
 
     def _keep_up(self) -> None:
-        self.actions.measure(datetime.now(UTC))
-        self.telemetry.requests.maintain()
-        self.telemetry.links.maintain()
+        telemetry = self.telemetry
+        try:
+            for table in (
+                telemetry.requests,
+                telemetry.links,
+                telemetry.buckets,
+                *telemetry.rollups,
+            ):
+                table.maintain()
+        finally:
+            self.actions.measure(datetime.now(UTC))
+
+    def _roll_up(self) -> None:
+        for rollup in self.telemetry.rollups:
+            rollup.feed()
+
+    def _retain(self) -> None:
+        with self.control.read() as records:
+            read_seq = {"spans": records.analyzed_seq()}
+        now_ms = time.time_ns() // NS_PER_MS
+        retain(self.folder, self.telemetry, self.config.store, read_seq, now_ms)
 
     def _new_monitor(self) -> Monitor:
         return Monitor(self.config, self.telemetry, self.control, self.outbox, time.time())

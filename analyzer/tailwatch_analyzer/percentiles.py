@@ -1,5 +1,7 @@
 """Weighted percentiles of requests, or of histogram bins of them."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -17,14 +19,29 @@ def percentiles(values: ArrayLike, weights: ArrayLike, which: list[int]) -> list
 
 def latency_of(rows: pd.DataFrame) -> Latency:
     """`rows` has `duration_ms`, `weight` and `failed`; bins have their count of `samples` too."""
-    if not len(rows):
-        return Latency()
-    weights = rows["weight"].to_numpy()
-    samples = rows["samples"].to_numpy().sum() if "samples" in rows else len(rows)
-    known = [percentile for percentile, least in LEAST_SAMPLES.items() if samples >= least]
-    values = percentiles(rows["duration_ms"].to_numpy(), weights, known)
+    return _latency(*_columns(rows)) if len(rows) else Latency()
+
+
+def latency_by(rows: pd.DataFrame, key: str) -> dict[Any, Latency]:
+    """`latency_of` each group, without the cost of a frame for each."""
+    columns = _columns(rows)
+    groups = rows.groupby(key).indices
+    return {name: _latency(*(column[at] for column in columns)) for name, at in groups.items()}
+
+
+def _columns(rows: pd.DataFrame) -> list[np.ndarray]:
+    samples = rows["samples"].to_numpy() if "samples" in rows else np.ones(len(rows))
+    return [*(rows[name].to_numpy() for name in ("duration_ms", "weight", "failed")), samples]
+
+
+def _latency(
+    durations_ms: np.ndarray, weights: np.ndarray, failed: np.ndarray, samples: np.ndarray
+) -> Latency:
+    count = round(samples.sum())  # A histogram's requests are shared out in fractions.
+    known = [percentile for percentile, least in LEAST_SAMPLES.items() if count >= least]
+    values = percentiles(durations_ms, weights, known) if known else []
     return Latency(
         requests=weights.sum(),
-        errors=weights[rows["failed"].to_numpy()].sum(),
+        errors=weights[failed].sum(),
         **{f"p{percentile}_ms": ms for percentile, ms in zip(known, values, strict=True)},
     )

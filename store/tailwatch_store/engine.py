@@ -7,32 +7,52 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from tailwatch_store.schema import TableSpec
+from tailwatch.analysts import quote
+from tailwatch_store.schema import INT, REAL, TEXT, TableSpec
 
 FULL_NAME = "concat_ws('/', nullif(namespace, ''), service)"
+SQL_TYPES = {
+    TEXT: "VARCHAR",
+    INT: "BIGINT",
+    REAL: "DOUBLE",
+    pa.bool_(): "BOOLEAN",
+    pa.list_(INT): "BIGINT[]",
+    pa.list_(REAL): "DOUBLE[]",
+}
 
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "temp_directory": "",
+            "enable_external_file_cache": False,  # It would grow with the data. The OS has one.
+        }
+    )
 
 
 def query(
     sql: str, spec: TableSpec, files: Sequence[str], full_names: bool = False, **parameters: Any
 ) -> pa.Table:
     """Run `sql`, in which the table's name stands for the rows of `files`."""
+    renamed = full_names and "namespace" in spec.columns.names
+    columns = f"* REPLACE ({FULL_NAME} AS service)" if renamed else "*"
+    rows = f"SELECT {columns} FROM {scan(spec, files)}"
+    return run(f"WITH {spec.name} AS NOT MATERIALIZED ({rows}) FROM ({sql})", **parameters)
+
+
+def run(sql: str, **parameters: Any) -> pa.Table:
     with _database().cursor() as cursor:
-        if files:
-            source = "read_parquet($files, hive_partitioning = false)"
-            parameters["files"] = list(files)
-        else:
-            source = "nothing_stored"
-            cursor.register(source, spec.columns.empty_table())
-        renamed = full_names and "namespace" in spec.columns.names
-        columns = f"* REPLACE ({FULL_NAME} AS service)" if renamed else "*"
-        rows = f"SELECT {columns} FROM {source}"
-        whole = f"WITH {spec.name} AS NOT MATERIALIZED ({rows}) FROM ({sql})"
-        return cursor.sql(whole, params=parameters).to_arrow_table()
+        return cursor.sql(sql, params=parameters).to_arrow_table()
+
+
+def scan(spec: TableSpec, files: Sequence[str]) -> str:
+    """SQL for the rows of `files`, which has the table's columns even if there are none."""
+    if files:
+        return f"read_parquet([{', '.join(map(quote, files))}], hive_partitioning = false)"
+    nulls = (f'NULL::{SQL_TYPES[field.type]} AS "{field.name}"' for field in spec.columns)
+    return f"(SELECT {', '.join(nulls)} WHERE false)"
 
 
 def json_fields(

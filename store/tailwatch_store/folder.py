@@ -1,12 +1,21 @@
 """The layout of the data folder, and the lock that gives it one `tailwatch up` at a time."""
 
 import fcntl
+import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tailwatch.errors import UserError
+
+DELTA_LOG = "_delta_log"
+
+
+class Usage(NamedTuple):
+    parquet_bytes: int  # Live or not.
+    other_bytes: int
 
 
 class Folder:
@@ -17,6 +26,17 @@ class Folder:
         self.control = self.root / "control.db"
         self.analysts = self.root / "tailwatch.duckdb"
         self.tokens = self.root / "tokens.json"
+        self.horizons = self.root / "horizons.json"
+        self.restored = self.root / "restored"  # Retention counts from when this was written.
+
+    def usage(self) -> Usage:
+        """The disk that stored data takes. Files that users keep beside it do not count."""
+        databases = (self.hot, self.control, self.analysts)
+        others = [str(path) for each in databases for path in self.root.glob(f"{each.name}*")]
+        rows: list[str] = []
+        for at, _, names in os.walk(self.tables):
+            (others if at.endswith(DELTA_LOG) else rows).extend(f"{at}/{name}" for name in names)
+        return Usage(_on_disk(rows), _on_disk(others))
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -38,3 +58,11 @@ class Folder:
                     "Make it a writable folder, or choose another with --data."
                 ) from None
             yield
+
+
+def _on_disk(paths: list[str]) -> int:
+    used_bytes = 0
+    for path in paths:
+        with suppress(FileNotFoundError):
+            used_bytes += os.lstat(path).st_blocks * 512
+    return used_bytes

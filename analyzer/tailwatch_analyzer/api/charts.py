@@ -1,23 +1,29 @@
-"""The state of each service, and its latency over time."""
+"""The state of each service, and its latency over time, and single traces."""
 
+import json
+import re
 import time
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 from fastapi import APIRouter
 
 from tailwatch import api
-from tailwatch.conventions import NS_PER_S
+from tailwatch.conventions import NS_PER_MS, NS_PER_S
+from tailwatch.errors import NotFound, UserError
+from tailwatch.explore import Heatmap, Span, Trace
 from tailwatch_analyzer.api.context import Running
-from tailwatch_analyzer.api.ranges import STEPS_S, Range, step_for
+from tailwatch_analyzer.api.ranges import STEPS_S, Range, aligned, step_for, step_from
 from tailwatch_analyzer.moments import at_ns, at_second
-from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_of
-from tailwatch_store.queries import Window
-from tailwatch_store.queries.latency import latency_bins
+from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_by, latency_of
+from tailwatch_store.queries import Telemetry, Window, explore
+from tailwatch_store.queries.latency import finest_step_ns, latency_bins
 
 RECENT_S = 60
 STEADY_S = 5  # Requests that span less than this are a burst, not a rate.
 MOST_WIDENING = 6  # Thin traffic gets wider steps, so that its steps still have a p99.
+MOST_SPANS = 10_000  # Of one trace.
 
 router = APIRouter()
 
@@ -70,23 +76,69 @@ def latency(
     analyzer: Running, service: str, window: Range, environment: str | None = None
 ) -> api.LatencySeries:
     """Percentiles over time; by default, over the last 15 minutes."""
-    step_s = step_for(window)
+    step_s = _step_s(analyzer.telemetry, window, service, environment)
     widest_s = max(s for s in STEPS_S if s <= step_s * MOST_WIDENING)
     while True:
-        step_ns = step_s * NS_PER_S
-        aligned = Window(window.from_ns // step_ns * step_ns, window.to_ns)
-        bins = latency_bins(analyzer.telemetry, aligned, step_ns, service, environment).to_pandas()
+        step_ns, steps = step_s * NS_PER_S, aligned(window, step_s)
+        bins = latency_bins(analyzer.telemetry, steps, step_ns, service, environment).to_pandas()
         samples = bins.groupby("step")["samples"].sum().median()
         wanted_s = step_s * 1.5 * LEAST_SAMPLES[99] / samples if len(bins) else 0
         if wanted_s <= step_s or step_s == widest_s:
             break
-        step_s = next(s for s in STEPS_S if s >= min(wanted_s, widest_s))
-    steps = {step: dict(latency_of(rows)) for step, rows in bins.groupby("step")}
+        step_s = step_from(min(wanted_s, widest_s))
+    found = latency_by(bins, "step")
     points = [
-        api.LatencyPoint(time=at_ns(start_ns), **steps.get(step, {}))
-        for step, start_ns in enumerate(range(*aligned, step_ns))
+        api.LatencyPoint(time=at_ns(start_ns), **dict(found.get(step, ())))
+        for step, start_ns in enumerate(range(*steps, step_ns))
     ]
     return api.LatencySeries(step_s=step_s, points=points)
+
+
+@router.get("/heatmap")
+def heatmap(
+    analyzer: Running, service: str, window: Range, environment: str | None = None
+) -> Heatmap:
+    """Requests by time and duration; by default, over the last 15 minutes."""
+    step_s = _step_s(analyzer.telemetry, window, service, environment)
+    step_ns, steps = step_s * NS_PER_S, aligned(window, step_s)
+    cells = explore.heatmap(analyzer.telemetry, steps, step_ns, service, environment)
+    times = [at_ns(start_ns) for start_ns in range(*steps, step_ns)]
+    rows = cells["row"].to_numpy()
+    edges = np.arange(rows.min(), rows.max() + 2) if len(rows) else rows
+    counts = {name: np.zeros((len(edges[1:]), len(times))) for name in ("requests", "errors")}
+    for name, grid in counts.items():
+        grid[np.searchsorted(edges, rows), cells["step"].to_numpy()] = cells[name].to_numpy()
+    return Heatmap(
+        step_s=step_s,
+        times=times,
+        bounds_ms=[explore.lower_ms(row) for row in edges],
+        **{name: grid.tolist() for name, grid in counts.items()},
+    )
+
+
+@router.get("/traces/{trace_id}")
+def trace(analyzer: Running, trace_id: str) -> Trace:
+    """The spans of one trace, from all services."""
+    if not re.fullmatch("[0-9a-fA-F]{16}|[0-9a-fA-F]{32}", trace_id):
+        raise UserError("A trace id is 32 hex digits, or 16. Check that it was copied whole.")
+    trace_id = trace_id.lower().zfill(32)
+    rows = explore.trace(analyzer.telemetry, trace_id, MOST_SPANS + 1).to_pylist()
+    if not rows:
+        raise NotFound(f"No trace {trace_id} is stored. It was not sent, or it has expired.")
+    spans = [
+        Span(
+            **row | {name: json.loads(row[name]) for name in ("attributes", "events")},
+            start_time=at_ns(row["start_ns"]),
+            duration_ms=(row["end_ns"] - row["start_ns"]) / NS_PER_MS,
+        )
+        for row in rows[:MOST_SPANS]
+    ]
+    return Trace(trace_id=trace_id, spans=spans, truncated=len(rows) > MOST_SPANS)
+
+
+def _step_s(telemetry: Telemetry, window: Window, service: str, environment: str | None) -> int:
+    wanted_ns = step_for(window) * NS_PER_S
+    return step_from(finest_step_ns(telemetry, window, wanted_ns, service, environment) / NS_PER_S)
 
 
 def _rate_per_s(bins: pd.DataFrame) -> float:

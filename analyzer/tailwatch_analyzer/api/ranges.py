@@ -9,6 +9,8 @@ from tailwatch.conventions import NS_PER_S
 from tailwatch.errors import UserError
 from tailwatch_analyzer.moments import unix_ns
 from tailwatch_store.queries import Window
+from tailwatch_store.queries.latency import whole_steps
+from tailwatch_store.rollups import HOUR_NS, MINUTE_NS
 
 DEFAULT_RANGE = timedelta(minutes=15)
 LONGEST_RANGE_DAYS = 366
@@ -30,5 +32,17 @@ Range = Annotated[Window, Depends(_window)]
 
 
 def step_for(window: Window) -> int:
-    span_s = (window.to_ns - window.from_ns) / NS_PER_S
-    return next(step for step in STEPS_S if span_s / step <= MOST_POINTS)
+    return step_from((window.to_ns - window.from_ns) / NS_PER_S / MOST_POINTS)
+
+
+def step_from(least_s: float) -> int:
+    return next(step for step in STEPS_S if step >= least_s)
+
+
+def aligned(window: Window, step_s: int) -> Window:
+    """Steps begin on round times. From a minute up, the last ends where a rollup does."""
+    whole = whole_steps(window, step_s * NS_PER_S)
+    if step_s < 60:
+        return whole._replace(to_ns=window.to_ns)
+    period_ns = HOUR_NS if step_s >= 3600 else MINUTE_NS
+    return whole._replace(to_ns=whole_steps(Window(0, window.to_ns - 1), period_ns).to_ns)

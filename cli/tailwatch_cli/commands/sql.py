@@ -1,6 +1,5 @@
 """`tailwatch sql`."""
 
-import csv
 import json
 import re
 import sys
@@ -15,6 +14,11 @@ from tailwatch_cli.options import ConfigFile, Data
 
 # Control characters, and those that reorder a line: span names and attributes come from anyone.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+# What a spreadsheet would take for a formula. A number with a sign is not one.
+_FORMULA = re.compile(
+    r"[\t\r]|\s*[=@\uff1d\uff20\uff0b\uff0d]|\s*[+-](?!(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)"
+)
 
 Rows = Sequence[Sequence[Any]]
 
@@ -66,10 +70,16 @@ def _print_table(columns: Sequence[str], rows: Rows) -> None:
 
 
 def _print_csv(columns: Sequence[str], rows: Rows) -> None:
-    guard = _printable if sys.stdout.isatty() else str  # A file gets the text as it is stored.
-    csv.writer(sys.stdout, lineterminator="\n").writerows(
-        [guard(_text(value, "")) for value in row] for row in (columns, *rows)
-    )
+    guard = _printable if sys.stdout.isatty() else str
+    for row in (columns, *rows):
+        print(",".join(_csv_cell(guard(_text(value, ""))) for value in row) or '""')
+
+
+def _csv_cell(text: str) -> str:
+    """Quoted also at `;` and tabs, where some spreadsheets would start a new cell."""
+    if _FORMULA.match(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if re.search('[",;\t\r\n]', text) else text
 
 
 def _print_json(columns: Sequence[str], rows: Rows) -> None:

@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from tailwatch_store.engine import query
 from tailwatch_store.folder import Folder
+from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, Rollup
 from tailwatch_store.schema import BUCKETS, LINKS, METRICS, REQUESTS, SPANS
-from tailwatch_store.table import Table
+from tailwatch_store.table import Snapshot, Table
 
 
 class Window(NamedTuple):
@@ -24,8 +25,18 @@ class Telemetry:
         self.requests = Table(folder, REQUESTS)
         self.links = Table(folder, LINKS)
         self.buckets = Table(folder, BUCKETS)
-        every = (self.spans, self.metrics, self.requests, self.links, self.buckets)
+        self.rollups = [
+            Rollup(folder, source, period_ns)
+            for period_ns in (MINUTE_NS, HOUR_NS)
+            for source in (self.requests, self.buckets)
+        ]
+        # Each comes after those that it is derived from.
+        every = (self.spans, self.metrics, self.requests, self.links, self.buckets, *self.rollups)
         self.tables = {table.spec.name: table for table in every}
+
+    def snapshots(self) -> dict[str, Snapshot]:
+        """Of all tables, such that none is ahead of those that it is derived from."""
+        return {name: table.snapshot() for name, table in reversed(self.tables.items())}
 
 
 def within(table: Table, window: Window, sql: str, **parameters: Any) -> pa.Table:
