@@ -69,6 +69,7 @@ def upgrade() -> None:
         sa.Column("spike_id", sa.Integer(), nullable=False),
         sa.Column("opened_at", sa.DateTime(), nullable=False),
         sa.Column("paged_at", sa.DateTime(), nullable=True),
+        sa.Column("accepted_by", sa.String(), nullable=True),
         sa.Column("paged_about", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["spike_id"], ["spikes.id"], name=op.f("fk_incidents_spike_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_incidents")),

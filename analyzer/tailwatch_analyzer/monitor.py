@@ -1,93 +1,82 @@
 """The analyzer's main line: spans, to requests, to excursions, to explained and paged incidents.
 
-Baselines, open episodes, notices and the place reached in the spans are stored in one transaction.
-After a crash the spans since then are judged again, so no page is lost or sent twice.
+Baselines, open episodes, notices and the place reached in the telemetry are stored in one
+transaction. After a crash what came since is judged again, so no page is lost or sent twice.
 """
 
 import logging
 import threading
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tailwatch import api
 from tailwatch.config import Config
-from tailwatch.errors import Conflict
-from tailwatch.network import local_url
+from tailwatch.errors import Conflict, Unavailable, UserError
 from tailwatch_analyzer.alerting.episodes import Episode, Episodes
 from tailwatch_analyzer.alerting.journal import Journal, open_episodes, unexplained
 from tailwatch_analyzer.alerting.outbox import Outbox
+from tailwatch_analyzer.alerting.progress import REFRESH_S, Progress
 from tailwatch_analyzer.detection.detector import Detector, ServiceKey
 from tailwatch_analyzer.detection.excursion import Excursion
 from tailwatch_analyzer.diagnosis.explain import explain
+from tailwatch_analyzer.feed import Feed
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES
-from tailwatch_analyzer.requests.follower import SETTLE_S, Follower
 from tailwatch_analyzer.scenes import gather
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Incident
 from tailwatch_store.queries import Telemetry
 
 SAVE_EVERY_S = 30
-# An open episode is explained again as its data grows: often at first, then less so.
-REFRESH_S = (3, 15)
 
 log = logging.getLogger("tailwatch")
 
 
-@dataclass
-class _Progress:
-    """What has been done about an open episode."""
-
-    seen_s: float
-    refresh_at_s: float
-    incident_since_s: float | None = None
-    paged: bool = False
-    unsaved: bool = True
-    unexplained: bool = True
-
-
 class Monitor:
-    """After a step has failed, its state is ahead of the database: make a new one."""
-
     def __init__(
         self, config: Config, telemetry: Telemetry, control: Control, outbox: Outbox, now_s: float
     ) -> None:
+        # After a fault, this monitor's state is ahead of the database: make a new one.
+        self.spoiled = False
         self._telemetry, self._control, self._outbox = telemetry, control, outbox
-        base_url = str(config.public_url or local_url(config.host, config.port)).rstrip("/")
-        self._journal = Journal(outbox, base_url)
+        self._journal = Journal(outbox, config.dashboard_url)
         self._stepping = threading.Lock()
         self._detecting = threading.Lock()  # Held briefly, so that the API never waits for long.
-        with control.read() as records:
-            self._saved_seq = records.analyzed_seq()
-            slo_ms = {slo.service: slo.limits_ms for slo in config.slo}
-            self._detector = Detector(slo_ms, records.baselines())
+        with control.write() as records:
+            self._saved_seqs = records.cursors()
+            self._detector = Detector(config.slo_ms, records.baselines())
             self._episodes = Episodes(self._detector.connected, open_episodes(records))
-        self._follower = Follower(telemetry, self._saved_seq, config.adapter)
+            self._journal.tell_new_webhooks(records, now_s)
+        self._feed = Feed(config, telemetry, self._saved_seqs, now_s)
         self._saved_s = now_s
-        self._progress = {episode: _Progress(now_s, now_s) for episode in self._episodes.open}
+        self._progress = {episode: Progress(now_s, now_s) for episode in self._episodes.open}
         self._absorb(self._detector.drop_outdated_rules(), now_s)
 
     @property
     def behind(self) -> bool:
-        return self._follower.behind
+        return self._feed.behind
 
     def step(self, now_s: float, last: bool = False) -> None:
-        with self._stepping:
-            if derived := self._follower.step(now_s, 0 if last else SETTLE_S):
+        """The last step before a stop does not wait for spans to settle, and saves."""
+        with self._turn():
+            if series := self._feed.step(now_s, last):
                 with self._detecting:
-                    self._absorb(self._detector.observe(*derived, int(now_s)), now_s)
+                    self._absorb(self._detector.observe(series, int(now_s)), now_s)
             self._write(now_s, save=last or not 0 <= now_s - self._saved_s < SAVE_EVERY_S)
 
-    def accept(self, incident_id: int, now_s: float) -> None:
-        with self._stepping:
+    def accept(self, incident_id: int, actor: str, now_s: float) -> None:
+        with self._turn():
             with self._control.read() as records:
                 spike_id = records.get(Incident, incident_id).spike_id
             episode = next((e for e in self._episodes.open if e.spike_id == spike_id), None)
             if episode is None:
                 raise Conflict(f"Incident {incident_id} is already resolved.")
-            signals = [each.signal for each in episode.excursions.values() if not each.ended]
-            with self._detecting:
-                ended = self._detector.accept(signals)
-            if not ended:
+            still = [each for each in episode.alerts if not each.ended]
+            if all(self._detector.is_promised(each.signal, int(now_s)) for each in still):
                 raise Conflict("Only an SLO is broken. Meet it, or change it in the config.")
+            with self._detecting:
+                ended = self._detector.accept({each.signal[:2] for each in still}, int(now_s))
+            with self._control.write() as records:
+                records.get(Incident, incident_id).accepted_by = actor
             self._absorb(ended, now_s)
             self._progress[episode].refresh_at_s = now_s
             self._write(now_s, save=True)
@@ -100,6 +89,17 @@ class Monitor:
                 for service, watches in self._detector.services.items()
             }
 
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._stepping:
+            if self.spoiled:
+                raise Unavailable("The analyzer is recovering from a fault. Try again.")
+            try:
+                yield
+            except Exception as error:
+                self.spoiled = isinstance(error, Unavailable) or not isinstance(error, UserError)
+                raise
+
     def _usual(self, service: ServiceKey) -> api.Latency | None:
         if (baseline := self._detector.usual(service)) is None:
             return None
@@ -109,23 +109,27 @@ class Monitor:
 
     def _absorb(self, excursions: list[Excursion], now_s: float) -> None:
         for episode in self._episodes.absorb(excursions):
-            progress = self._progress.setdefault(episode, _Progress(now_s, now_s + REFRESH_S[0]))
-            progress.unsaved = progress.unexplained = True
+            self._touch(episode, now_s)
+
+    def _touch(self, episode: Episode, now_s: float) -> None:
+        progress = self._progress.setdefault(episode, Progress(now_s, now_s + REFRESH_S[0]))
+        progress.unsaved = progress.unexplained = True
 
     def _write(self, now_s: float, save: bool) -> None:
-        pages = {episode for episode in self._progress if self._should_page(episode, now_s)}
-        explanations = {
-            episode: self._explain(episode, now_s)
-            for episode, progress in self._progress.items()
-            if episode.ended
-            or (episode in pages and not progress.paged)
-            or (progress.unexplained and now_s >= progress.refresh_at_s)
-        }
-        news = any(episode.spike_id is None for episode in self._progress)
-        if not (explanations or news or (save and self._follower.done_seq != self._saved_seq)):
+        explanations = self._weigh_tentative(now_s)
+        ready = [each for each in self._progress if each in explanations or not each.tentative]
+        pages = {each for each in ready if self._progress[each].should_page(each, now_s)}
+        for episode in ready:
+            progress = self._progress[episode]
+            first_page = episode in pages and not progress.paged
+            due = episode.ended or first_page or progress.is_due(now_s)
+            if due and episode not in explanations:
+                explanations[episode] = self._explain(episode, now_s)
+        news = any(episode.spike_id is None for episode in ready)
+        if not (explanations or news or (save and self._feed.seqs != self._saved_seqs)):
             return
         with self._control.write() as records:
-            for episode in sorted(self._progress, key=lambda each: each.onset_s):
+            for episode in sorted(ready, key=lambda each: each.onset_s):
                 progress, explanation = self._progress[episode], explanations.get(episode)
                 if progress.unsaved or explanation:
                     self._journal.write(records, episode, explanation, episode in pages, now_s)
@@ -133,25 +137,41 @@ class Monitor:
                     progress.paged |= episode in pages
                 if episode.ended:
                     del self._progress[episode]
-            records.save_progress(self._follower.done_seq, self._detector.take_changes())
-        self._saved_seq, self._saved_s = self._follower.done_seq, now_s
+            records.save_progress(self._feed.seqs, self._detector.take_changes())
+        self._saved_seqs, self._saved_s = self._feed.seqs, now_s
         self._outbox.wake()
 
-    def _should_page(self, episode: Episode, now_s: float) -> bool:
-        progress = self._progress[episode]
-        if not episode.alerts:
-            return False
-        progress.incident_since_s = progress.incident_since_s or now_s
-        return episode.is_worth_a_page(now_s, progress.incident_since_s)
+    def _weigh_tentative(self, now_s: float) -> dict[Episode, api.Explanation]:
+        """Merge late effects into their incident. Return the new faults, explained."""
+        faults = {}
+        tentative = [episode for episode in self._progress if episode.tentative]
+        for episode in sorted(tentative, key=lambda each: each.onset_s):
+            elder = episode.elder
+            if elder is None or (episode.alerts and elder not in self._progress):
+                episode.elder = None  # It has outlasted the incident, so it stands for itself.
+                continue
+            if episode.alerts:
+                if elder.blame is None:
+                    self._explain(elder, now_s)
+                explanation = self._explain(episode, now_s)
+                if episode.is_a_new_fault(explanation):
+                    faults[episode] = explanation
+                    episode.overtake_elder()
+                    continue
+                self._episodes.merge_into_elder(episode)
+                self._touch(elder, now_s)
+            if episode.alerts or episode.ended:
+                del self._progress[episode]
+        return faults
 
     def _explain(self, episode: Episode, now_s: float) -> api.Explanation:
-        progress = self._progress[episode]
-        pause_s = min(max((now_s - progress.seen_s) / 5, REFRESH_S[0]), REFRESH_S[1])
-        progress.unexplained, progress.refresh_at_s = False, now_s + pause_s
+        self._progress[episode].explained(now_s)
         services = self._detector.connected((episode.environment, episode.services[0]))
         try:
-            return explain(gather(self._telemetry, self._control, episode, services))
+            found = explain(gather(self._telemetry, self._control, episode, services))
         except Exception:
             # A page without its cause is far better than no page.
             log.exception("Cannot explain the spike in %r.", episode.services[0])
-            return unexplained(episode)
+            found = unexplained(episode)
+        episode.blame = found.service, found.causes[0].stage if found.causes else None
+        return found

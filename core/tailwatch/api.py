@@ -173,6 +173,7 @@ class Incident(Message, frozen=True):
     ended_at: datetime | None
     last_data_at: datetime
     paged_at: datetime | None = Field(description="None: it was over, or old, when its data came.")
+    accepted_by: str | None = Field(None, description="Who took its latency as the new normal.")
     explanation: Explanation
     pattern: Pattern | None
     alerts: list[Alert]

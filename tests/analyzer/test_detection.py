@@ -6,7 +6,8 @@ import pytest
 
 from tailwatch_analyzer.alerting.episodes import Episodes
 from tailwatch_analyzer.detection.detector import MAX_SIGNALS_PER_SERVICE, Detector
-from tailwatch_store.schema import LINKS
+from tailwatch_analyzer.detection.gatherer import Gatherer
+from tailwatch_analyzer.detection.signals import of_requests
 
 EXPORT_EVERY_S = 5
 
@@ -15,27 +16,28 @@ class Feed:
     """Poisson traffic into a detector, exported every five seconds as the stock SDK does."""
 
     def __init__(self, slo=None, seed=0):
-        self.slo = {"fraud": slo} if slo else {}
+        self.slo = lambda _: slo or {}
         self.detector = Detector(self.slo, {})
         self.episodes = Episodes(self.detector.connected)
         self.random = np.random.default_rng(seed)
         self.now_s = 10_000
+        self.gatherer = Gatherer("service", "instance", 6)
         self.seen = {}
-        self.alerted_s = None
 
     @property
     def incidents(self):
         return ["resolved" if each.ended else "firing" for each in self.seen if each.alerts]
 
-    def send(self, ends_s, ms, route="/predict", failed=False, weight=1.0):
+    def send(self, ends_s, ms, route="/predict", failed=False, weight=1.0, instance=""):
         columns = {"environment": "", "service": "fraud", "route": route, "failed": failed}
-        columns |= {"weight": weight, "duration_ms": ms, "own_time_ms": ms}
+        columns |= {"instance": instance, "weight": weight, "duration_ms": ms, "own_time_ms": ms}
         rows = {name: np.broadcast_to(value, len(ends_s)) for name, value in columns.items()}
         requests = pa.table(rows | {"end_ns": (ends_s * 1e9).astype(np.int64)})
-        moved = self.detector.observe(requests, LINKS.columns.empty_table(), self.now_s)
+        requests = self.gatherer.complete(requests, self.now_s, everything=False)
+        moved = self.detector.observe(
+            of_requests(requests, self.slo) if requests else [], self.now_s
+        )
         self.seen |= dict.fromkeys(self.episodes.absorb(moved))
-        if self.incidents and self.alerted_s is None:
-            self.alerted_s = self.now_s
 
     def draw(self, from_s, to_s, ms, rate=20, sigma=0.3, slow_share=0, slow_ms=0):
         count = self.random.poisson(rate * (to_s - from_s))
@@ -163,13 +165,23 @@ def test_a_backlog_gives_the_incidents_that_live_traffic_would():
     assert [episode.onset_s for episode in feed.seen] == [100, 200]
 
 
+def in_turns(feed, seconds, replicas_ms):
+    """Each of five replicas exports its last five seconds, a second after the one before."""
+    for turn in range(seconds):
+        feed.now_s += 1
+        replica = turn % len(replicas_ms)
+        drawn = feed.draw(feed.now_s - EXPORT_EVERY_S, feed.now_s, replicas_ms[replica])
+        feed.send(*drawn, instance=str(replica))
+    return feed
+
+
 def test_one_slow_replica_is_seen_between_the_exports_of_healthy_ones():
-    feed = Feed().run(60, 10)
-    for _ in range(20):
-        for ms in (10, 10, 80, 10, 10):
-            feed.now_s += 1
-            feed.send(*feed.draw(feed.now_s - EXPORT_EVERY_S, feed.now_s, ms))
-    assert feed.incidents == ["firing"]
+    feed = in_turns(Feed(), 60, [10] * 5)
+    assert in_turns(feed, 100, [10, 10, 80, 10, 10]).incidents == ["firing"]
+
+
+def test_a_replica_that_was_always_slower_is_no_spike():
+    assert in_turns(Feed({50: 20}), 300, [10, 10, 10, 10, 80]).seen == {}
 
 
 def test_a_change_in_the_mix_of_routes_is_no_spike():
@@ -207,6 +219,31 @@ def test_a_clock_far_ahead_does_not_blind_the_detector():
     assert feed.run(10, 50).incidents == ["firing"]
 
 
+@pytest.mark.parametrize("offset_s", [-7200, -180, 10, 180, 7200])
+@pytest.mark.parametrize("slo", [None, {90: 100}])
+def test_a_replica_whose_clock_is_wrong_is_judged_too(offset_s, slo):
+    feed = Feed(slo)
+    for ms in [10] * 12 + [500] * 3:
+        assert feed.incidents == [] or ms == 500
+        feed.run(5, 10).send(*feed.draw(feed.now_s - 5 + offset_s, feed.now_s + offset_s, ms))
+    assert feed.incidents == ["firing"]
+
+
+def test_a_clock_that_steps_back_does_not_blind_the_detector():
+    feed = Feed().run(60, 10)
+    feed.now_s += 3600
+    feed.run(5, 10)
+    feed.now_s -= 3600
+    assert feed.run(10, 300).incidents == ["firing"]
+
+
+def test_frequent_exports_of_a_busy_route_do_not_erase_a_rare_one():
+    feed = Feed()
+    for ms in [10] * 12 + [2000] * 8:
+        feed.run(45, 10, every_s=1, rate=3).send(np.array([feed.now_s - 1.0]), ms, route="/rare")
+    assert feed.incidents == ["firing"]
+
+
 def test_routes_with_ids_in_them_are_bounded():
     feed = Feed()
     feed.send(np.full(1000, 1.0), 10, route=[f"/user/{number}" for number in range(1000)])
@@ -218,7 +255,7 @@ def test_saved_state_carries_on():
     saved = {
         tuple(key): json.loads(json.dumps(v)) for key, v in feed.detector.take_changes().items()
     }
-    feed.detector = Detector({}, saved)
+    feed.detector = Detector(feed.slo, saved)
     assert feed.run(20, 50).incidents == ["firing"]
     assert feed.run(20, 10).incidents == ["resolved"]
 

@@ -186,12 +186,119 @@ def test_a_page_has_the_shape_of_alertmanagers(rig):
     )
 
 
-def test_a_second_fault_during_an_incident_pages_again(rig):
+def blamed(rig):
+    return [(each.service, each.status) for each in rig.incidents()]
+
+
+def test_a_second_fault_during_an_incident_is_an_incident_of_its_own(rig):
     rig.play(60, fanned_out(rig), rate=10)
-    rig.play(60, fanned_out(rig, ranker_own=14), rate=10)
-    rig.play(20, fanned_out(rig, ranker_own=14, users_gap=300), rate=10)
-    assert the_cause(rig)[0] == "users"
-    assert rig.notices() == [(1, "firing"), (1, "firing")]
+    rig.play(120, fanned_out(rig, ranker_own=200), rate=10)
+    rig.play(20, fanned_out(rig, ranker_own=200, users_own=60), rate=10)
+    rig.restart()
+    rig.play(10, fanned_out(rig, ranker_own=200, users_own=60), rate=10)
+    assert blamed(rig) == [("ranker", "firing"), ("users", "firing")]
+    rig.play(30, fanned_out(rig, ranker_own=200), rate=10)
+    assert rig.notices() == [(1, "firing"), (2, "firing"), (2, "resolved")]
+
+
+def test_an_slo_that_is_never_met_does_not_mute_its_neighbours(tmp_path):
+    rig = Rig(tmp_path, slo=[{"service": "web", "p50_ms": 20}], webhook=HOOK)
+    rig.play(120, fanned_out(rig), rate=10)
+    rig.play(20, fanned_out(rig, ranker_own=2000), rate=10)
+    assert blamed(rig) == [("web", "firing"), ("ranker", "firing")]
+    assert rig.notices() == [(1, "firing"), (2, "firing")]
+
+
+def test_an_incident_that_gets_far_worse_pages_again(rig):
+    rig.play(60, served(rig))
+    rig.play(90, served(rig, model=40))
+    rig.play(60, served(rig, model=70))
+    assert rig.notices() == [(1, "firing")]
+    rig.play(20, served(rig, model=70, features=3000))
+    assert [each.explanation.causes[0].stage for each in rig.incidents()] == ["model", "features"]
+    rig.play(40, served(rig))
+    assert {each.status for each in rig.incidents()} == {"resolved"}
+
+
+def test_a_late_effect_joins_its_incident(rig):
+    def rare(ms):
+        def trace(at_ms):
+            root = span("POST /explain", at_ms, ms)
+            return [root, span("model", at_ms, ms, root)]
+
+        return trace
+
+    rig.play(60, served(rig))
+    rig.play(30, rare(6), rate=1)
+    rig.play(90, served(rig, model=60))
+    rig.play(10, rare(60), rate=1)
+    (incident,) = rig.incidents()
+    assert {alert.subject for alert in incident.alerts} == {"POST /predict", "POST /explain"}
+    assert (rig.notices(), len(rig.rows(Spike))) == ([(1, "firing")], 1)
+
+
+def test_a_slow_route_with_little_traffic_is_explained(rig):
+    def mixed(rare_ms):
+        def trace(at_ms):
+            if rig.random.random() > 0.01:
+                return [span("POST /predict", at_ms, rig.jitter(10))]
+            root = span("POST /rerank", at_ms, rare_ms)
+            return [root, span("model", at_ms, rare_ms, root)]
+
+        return trace
+
+    rig.play(60, mixed(10), rate=100)
+    rig.play(20, mixed(300), rate=100)
+    assert the_cause(rig) == ("fraud", "model", None, "unknown")
+    assert rig.incidents()[0].explanation.during.p50_ms == 300
+
+
+@pytest.mark.parametrize("ahead_s", [30, 7200])
+def test_a_clock_that_is_ahead_delays_no_page_and_spoils_no_cause(rig, ahead_s):
+    rig.play(60, served(rig), delay_s=-ahead_s)
+    rig.play(7, served(rig, model=60), delay_s=-ahead_s)
+    assert (rig.notices(), the_cause(rig)[1]) == ([(1, "firing")], "model")
+
+
+def test_a_clock_that_is_hours_behind_still_pages(rig):
+    for seconds, fault in ((60, {}), *[(10, {"model": 60})] * 5):
+        rig.play(seconds, served(rig, **fault), delay_s=7200)
+    assert rig.notices() == [(1, "firing")]
+
+
+def test_environments_and_namespaces_never_mix(tmp_path):
+    rig = Rig(tmp_path, slo=[{"service": "fraud", "p50_ms": 100}])
+    places = [("prod", "eu"), ("prod", "us"), ("staging", "eu")]
+
+    def everywhere(*ms):
+        return lambda at_ms: [
+            span("POST /", at_ms, rig.jitter(each), environment=environment, namespace=namespace)
+            for (environment, namespace), each in zip(places, ms, strict=True)
+        ]
+
+    rig.play(60, everywhere(10, 60, 60))
+    rig.play(20, everywhere(150, 60, 60))
+    (incident,) = rig.incidents()
+    assert (incident.environment, incident.service) == ("prod", "eu/fraud")
+    assert {alert.rule for alert in incident.alerts} == {"baseline", "slo"}
+    assert incident.explanation.normal.p50_ms == pytest.approx(10, rel=0.1)
+
+
+def test_a_webhook_that_is_corrected_during_an_incident_gets_the_page(rig):
+    rig.play(60, served(rig))
+    rig.play(20, served(rig, model=60))
+    for _ in range(2):
+        rig.restart(webhook=[{"url": "http://127.0.0.1:10/corrected"}])
+    sent = [(each.receiver, each.notice) for each in rig.rows(Delivery)]
+    assert sent == [("127.0.0.1:9", "firing"), ("127.0.0.1:10", "firing")]
+
+
+def test_the_incident_of_a_service_that_is_gone_can_be_closed(tmp_path):
+    rig = Rig(tmp_path, slo=[{"service": "fraud", "p50_ms": 5}], webhook=HOOK)
+    rig.play(20, served(rig))
+    rig.analyzer.monitor.accept(1, "ada", EPOCH_S + 600)
+    annotations = rig.rows(Delivery)[-1].body["commonAnnotations"]
+    assert annotations["resolution"] == "ada accepted this latency as normal."
 
 
 @pytest.mark.parametrize("delay_s", [120, 86400])
@@ -212,11 +319,11 @@ def test_late_data_that_is_still_slow_pages(rig):
 def test_accepting_makes_the_new_level_normal(rig):
     rig.play(60, served(rig))
     rig.play(20, served(rig, model=60))
-    rig.analyzer.monitor.accept(1, EPOCH_S + rig.now_s)
+    rig.analyzer.monitor.accept(1, "ada", EPOCH_S + rig.now_s)
     rig.play(60, served(rig, model=60))
     assert rig.notices() == [(1, "firing"), (1, "resolved")]
     with pytest.raises(Conflict, match="already resolved"):
-        rig.analyzer.monitor.accept(1, EPOCH_S + rig.now_s)
+        rig.analyzer.monitor.accept(1, "ada", EPOCH_S + rig.now_s)
     rig.play(20, served(rig, model=400))
     assert rig.notices()[-1] == (2, "firing")
 
@@ -225,7 +332,7 @@ def test_an_slo_cannot_be_accepted_away_but_can_be_changed(tmp_path):
     rig = Rig(tmp_path, slo=[{"service": "fraud", "p50_ms": 5}], webhook=HOOK)
     rig.play(20, served(rig))
     with pytest.raises(Conflict, match="change it in the config"):
-        rig.analyzer.monitor.accept(1, EPOCH_S + rig.now_s)
+        rig.analyzer.monitor.accept(1, "ada", EPOCH_S + rig.now_s)
     rig.restart(slo=[{"service": "fraud", "p50_ms": 50}])
     rig.step()
     assert rig.notices() == [(1, "firing"), (1, "resolved")]

@@ -86,6 +86,13 @@ def test_shed_requests_are_failures(status, failed):
     assert request["failed"] is failed
 
 
+def test_ids_in_a_span_name_do_not_make_routes():
+    names = ["GET /item/12/tag/3", "GET /item/0b9e8c1a-55aa-4c1e-9d11-3f6b2e7a9c44", "GET /v2/x"]
+    requests, _ = derived(*(span(name, 0, 1) for name in names))
+    routes = [request["route"] for request in requests]
+    assert routes == ["GET /item/{id}/tag/{id}", "GET /item/{id}", "GET /v2/x"]
+
+
 def test_attributes_of_the_wrong_type_do_no_harm():
     odd = {"batch.size": "many", "http.status_code": [1], "model.name": 7}
     (request,), _ = derived(span("GET /", 0, 1, attributes=odd))

@@ -31,7 +31,13 @@ def test_what_kubernetes_sets_for_a_service_named_tailwatch_is_no_setting(file, 
     assert load_config().port == 8400
 
 
+def test_a_token_that_ends_in_a_newline(file):
+    file.write_text('[[target]]\nservice = "a"\nurl = "http://a"\ntoken = "s3cret\\n"')
+    assert load_config().target[0].token.get_secret_value() == "s3cret"
+
+
 MISTAKES = {
+    '[serve]\notlp_token = "s3cret\\nmore"': "one line",
     "prot = 1": "did you mean port",
     "[zzz]": "the keys there are data, host",
     "port = 0": "port: Input should be greater",

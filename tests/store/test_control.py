@@ -28,10 +28,10 @@ def test_the_migrations_make_the_tables_that_the_code_expects(control):
 
 def test_a_write_that_fails_leaves_nothing(control):
     with pytest.raises(ZeroDivisionError), control.write() as records:
-        records.save_progress(5, {("", "fraud", "duration", "/"): {}})
+        records.save_progress({"spans": 5}, {("", "fraud", "duration", "/"): {}})
         raise ZeroDivisionError
     with control.read() as records:
-        assert (records.analyzed_seq(), records.baselines()) == (0, {})
+        assert (records.cursors(), records.baselines()) == ({}, {})
 
 
 def test_a_folder_from_a_newer_release_is_refused(tmp_path):

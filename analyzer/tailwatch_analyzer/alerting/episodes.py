@@ -1,20 +1,22 @@
 """One slowdown breaks many rules in many services. An episode gathers them, so it pages once.
 
 Every episode is stored as a spike. One in which a rule reaches the alert phase is also an incident.
+
+A rule that breaks well into an incident may be a late effect of it, or a second fault. It starts a
+younger episode, which is explained against the time just before it. If nothing new turns up, the
+two are merged; otherwise it pages for itself, so one lasting incident never mutes its neighbours.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from tailwatch.api import Explanation
 from tailwatch_analyzer.detection.detector import ServiceKey
 from tailwatch_analyzer.detection.excursion import CALM_S, Excursion, Phase
 
 JOIN_S = 30  # Effects reach the services of one call graph within this of each other.
-
-FRESH_S = 30  # Data older than this is history that is being caught up on...
-CATCH_UP_S = 5  # ...and the end of its incident may be in the next export.
-TOO_OLD_S = 3600
+NEW_FAULT_SCORE = 0.7  # Twice as slow as during the incident so far.
 
 
 @dataclass(eq=False)
@@ -22,6 +24,9 @@ class Episode:
     environment: str
     excursions: dict[object, Excursion] = field(default_factory=dict)
     spike_id: int | None = None
+    blame: tuple[str, str | None] | None = None  # The service and stage, once it is explained.
+    elder: "Episode | None" = None  # The incident that was open when it began.
+    overtaken_s: int | None = None  # When a second fault began. What follows is not its doing.
 
     @property
     def alerts(self) -> list[Excursion]:
@@ -54,18 +59,37 @@ class Episode:
     def ended(self) -> bool:
         return all(each.ended for each in self.deciding)
 
-    def is_worth_a_page(self, now_s: float, incident_since_s: float) -> bool:
-        age_s = now_s - self.last_data_s
-        caught_up = age_s < FRESH_S or now_s - incident_since_s >= CATCH_UP_S
-        return bool(self.alerts) and not self.ended and caught_up and age_s < TOO_OLD_S
+    @property
+    def tentative(self) -> bool:
+        """It is not stored until it has proved to be more than a part of its elder."""
+        return self.elder is not None and self.spike_id is None
+
+    def overtake_elder(self) -> None:
+        if self.elder:
+            self.elder.overtaken_s = self.elder.overtaken_s or self.onset_s
+
+    def is_a_new_fault(self, explanation: Explanation) -> bool:
+        assert self.elder is not None
+        if self.elder.ended and self.last_slow_s > self.elder.last_slow_s + JOIN_S:
+            return True
+        if not explanation.causes or explanation.causes[0].score < NEW_FAULT_SCORE:
+            return False
+        cause = explanation.causes[0]
+        worsened = any(each.rule.worsening for each in self.alerts)
+        return worsened or (cause.service, cause.stage) != self.elder.blame
 
 
 class Episodes:
     def __init__(
         self, connected: Callable[[ServiceKey], set[str]], still_open: Iterable[Episode] = ()
     ) -> None:
-        self.open = list(still_open)
         self._connected = connected
+        self.open: list[Episode] = []
+        for episode in sorted(still_open, key=lambda each: each.onset_s):
+            first = min(episode.deciding, key=lambda each: each.onset_s)
+            episode.elder = next((each for each in self._near(first) if each.alerts), None)
+            episode.overtake_elder()
+            self.open.append(episode)
         # Spikes that outlived the incident they were part of. They are not news.
         self._leftovers: set[object] = set()
 
@@ -82,31 +106,54 @@ class Episodes:
             episode.excursions[excursion.key] = excursion
             changed[episode] = None
         for episode in changed:
-            if episode.ended:
-                self.open.remove(episode)
-                self._leftovers |= {k for k, each in episode.excursions.items() if not each.ended}
-            elif episode.alerts:
-                episode.excursions = {
-                    key: each
-                    for key, each in episode.excursions.items()
-                    if each.phase is Phase.ALERT or not each.ended
-                }
+            self._tidy(episode)
         return list(changed)
+
+    def merge_into_elder(self, episode: Episode) -> None:
+        elder = episode.elder
+        assert elder is not None
+        elder.excursions |= episode.excursions
+        for other in self.open:
+            other.elder = elder if other.elder is episode else other.elder
+        self.open = [each for each in self.open if each not in (episode, elder)] + [elder]
+        self._tidy(elder)
+
+    def _tidy(self, episode: Episode) -> None:
+        if episode.ended:
+            self.open.remove(episode)
+            self._leftovers |= {key for key, each in episode.excursions.items() if not each.ended}
+        elif episode.alerts:
+            episode.excursions = {
+                key: each
+                for key, each in episode.excursions.items()
+                if each.phase is Phase.ALERT or not each.ended
+            }
 
     def _home_of(self, excursion: Excursion) -> Episode:
         for episode in self.open:
             if excursion.key in episode.excursions:
                 return episode
+        near = self._near(excursion)
+        for episode in near:
+            again = any(each.key[:2] == excursion.key[:2] for each in episode.alerts)
+            if again or not episode.alerts or excursion.onset_s <= episode.onset_s + JOIN_S:
+                return episode
+        elder = next((each for each in near if not each.tentative), None)
+        self.open.append(Episode(excursion.signal.environment, elder=elder))
+        return self.open[-1]
+
+    def _near(self, excursion: Excursion) -> list[Episode]:
+        """The open episodes of its call graph that overlap it in time, the youngest first."""
         services = self._connected(excursion.signal[:2])
-        for episode in self.open:
+
+        def overlaps(episode: Episode) -> bool:
             # A backlog can hold an episode's end and the next one's start at once.
             reach_s = CALM_S[Phase.SPIKE] if episode.ended else JOIN_S
-            overlaps = (
+            return (
                 excursion.onset_s <= episode.last_slow_s + reach_s
                 and episode.onset_s <= excursion.last_slow_s + reach_s
             )
-            same_place = episode.environment == excursion.signal.environment
-            if overlaps and same_place and not services.isdisjoint(episode.services):
-                return episode
-        self.open.append(Episode(excursion.signal.environment))
-        return self.open[-1]
+
+        same = (each for each in self.open if each.environment == excursion.signal.environment)
+        near = (each for each in same if overlaps(each) and services.intersection(each.services))
+        return sorted(near, key=lambda each: -each.onset_s)

@@ -1,6 +1,6 @@
 """Writes episodes down as spikes, incidents, alerts and patterns, and queues their notices."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal
 
 import msgspec
@@ -12,7 +12,7 @@ from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.detection.excursion import Excursion
 from tailwatch_analyzer.diagnosis.patterns import fingerprint, regroup
 from tailwatch_analyzer.moments import at_second
-from tailwatch_store.control.models import Incident, Pattern, Spike
+from tailwatch_store.control.models import Delivery, Incident, Pattern, Spike
 from tailwatch_store.control.records import Records
 
 MOST_PAGES = 3  # An incident pages again when the blame moves to another service, but not for ever.
@@ -22,7 +22,9 @@ CLUSTERED_SPIKES = 500  # Of one service. Older ones keep the pattern that they 
 def open_episodes(records: Records) -> Iterator[Episode]:
     for spike in records.open_spikes():
         excursions = {each.key: each for each in msgspec.convert(spike.excursions, list[Excursion])}
-        yield Episode(spike.environment, dict(excursions.items()), spike.id)
+        yield Episode(
+            spike.environment, dict(excursions.items()), spike.id, (spike.service, spike.stage)
+        )
 
 
 def incident_message(incident: Incident) -> api.Incident:
@@ -30,7 +32,7 @@ def incident_message(incident: Incident) -> api.Incident:
     shared = (name for name in api.Incident.model_fields if hasattr(Spike, name))
     return api.Incident.model_validate(
         {name: getattr(spike, name) for name in shared}
-        | {name: getattr(incident, name) for name in ("id", "paged_at", "alerts")}
+        | {name: getattr(incident, name) for name in ("id", "paged_at", "accepted_by", "alerts")}
         | {"status": "resolved" if spike.ended_at else "firing"}
     )
 
@@ -82,10 +84,29 @@ class Journal:
             incident.paged_at = incident.paged_at or at_second(now_s)
         else:
             return
+        self._send(records, incident, notice, now_s)
+
+    def tell_new_webhooks(self, records: Records, now_s: float) -> None:
+        """One that was added or corrected during an incident must hear of it too."""
+        for spike in records.open_spikes():
+            if spike.incident and spike.incident.paged_at:
+                told = {
+                    row.webhook for row in records.newest(Delivery, incident_id=spike.incident_id)
+                }
+                self._send(records, spike.incident, "firing", now_s, told)
+
+    def _send(
+        self,
+        records: Records,
+        incident: Incident,
+        notice: Literal["firing", "resolved"],
+        now_s: float,
+        skip: Container[str] = (),
+    ) -> None:
         records.flush()
         first_blamed = incident.paged_about[0]
         body = alertmanager_body(incident_message(incident), notice, first_blamed, self._base_url)
-        self._outbox.put(records, incident.id, notice, body, at_second(now_s))
+        self._outbox.put(records, incident.id, notice, body, at_second(now_s), skip)
 
 
 def _new_spike(episode: Episode) -> Spike:

@@ -10,6 +10,7 @@ from tailwatch_analyzer.wording import milliseconds
 
 NOT_ENDED = "0001-01-01T00:00:00Z"  # As Alertmanager writes it.
 MOST_RULES = 5
+NOTABLE = 1.2
 
 
 def broken_rule(excursion: Excursion) -> str:
@@ -20,7 +21,8 @@ def broken_rule(excursion: Excursion) -> str:
         "own_time": f"the own time of {service} {subject}",
         "link_gap": f"the time between {subject} and {service}",
     }[measure]
-    limit = "its SLO" if rule.source == "slo" else "its learned limit"
+    learned = "the limit for this incident" if rule.worsening else "its learned limit"
+    limit = "its SLO" if rule.source == "slo" else learned
     return f"p{rule.percentile} of {what} is above {limit} of {milliseconds(rule.limit_ms)}"
 
 
@@ -77,10 +79,12 @@ def _annotations(incident: Incident) -> dict[str, str]:
         during, normal = (
             getattr(x, f"{name}_ms") for x in (explanation.during, explanation.normal)
         )
-        if during and normal:
+        if during and normal and during >= NOTABLE * normal:
             change = f"{milliseconds(normal)} to {milliseconds(during)}"
             lines.insert(0, f"{name} of {incident.service} went from {change}.")
     annotations = {"summary": incident.summary, "description": "\n".join(lines)}
+    if incident.ended_at and incident.accepted_by:
+        annotations["resolution"] = f"{incident.accepted_by} accepted this latency as normal."
     if explanation.causes:
         annotations["advice"] = explanation.causes[0].advice
     if pattern := incident.pattern:

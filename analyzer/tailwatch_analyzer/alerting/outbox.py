@@ -7,7 +7,7 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -33,9 +33,15 @@ class Outbox:
         self._control = control
 
     def put(
-        self, records: Records, incident_id: int, notice: str, body: dict[str, Any], now: datetime
+        self,
+        records: Records,
+        incident_id: int,
+        notice: str,
+        body: dict[str, Any],
+        now: datetime,
+        skip: Container[str],
     ) -> None:
-        for sender in self._senders.values():
+        for sender in (each for key, each in self._senders.items() if key not in skip):
             addressee = {"webhook": sender.key, "receiver": sender.receiver}
             message = {"incident_id": incident_id, "notice": notice, "body": body}
             records.add(Delivery(**addressee, **message, created_at=now))

@@ -2,6 +2,7 @@
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.datastructures import Headers
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.responses import JSONResponse
@@ -23,10 +24,11 @@ SAFE_HEADERS = [("x-frame-options", "DENY"), ("x-content-type-options", "nosniff
 
 def create_app(analyzer: Analyzer, dashboard: ASGIApp) -> FastAPI:
     config = analyzer.config
-    app = FastAPI(
+    app = FastAPIOffline(  # Its /docs loads nothing from the internet.
         title="tailwatch",
         version=health.VERSION,
         redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
         telemetry={"tracing": False, "metrics": False, "logs": False},
         exception_handlers={UserError: _refusal, RequestValidationError: _invalid},
     )

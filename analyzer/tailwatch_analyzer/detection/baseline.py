@@ -17,6 +17,7 @@ BINS = 600  # Up to about four hours.
 
 HALF_LIFE_S = 3600  # Short enough to follow a daily cycle.
 LONGEST_FADE_S = 60  # A gap in the traffic is no reason to forget.
+LONGEST_GAP_S = 600  # Between two requests; a longer one is a pause in the traffic.
 
 READY_AFTER_S = 30
 READY_AFTER_SAMPLES = 5
@@ -27,7 +28,8 @@ class Baseline:
         self.weights = np.zeros(BINS)
         self.samples = 0.0  # Unweighted: how much was really seen.
         self.first_s: int | None = None
-        self.newest_s = 0
+        self.last_s = 0  # Of the samples that were learned last.
+        self.covered_s = 0.0  # Seconds of traffic, faded like the samples.
 
     def learn(self, samples: Samples) -> None:
         samples = samples.select(~samples.failed)
@@ -35,17 +37,25 @@ class Baseline:
             return
         first_s, last_s = int(samples.second[0]), int(samples.second[-1])
         self.first_s = first_s if self.first_s is None else min(self.first_s, first_s)
-        kept = 0.5 ** (min(max(last_s - self.newest_s, 0), LONGEST_FADE_S) / HALF_LIFE_S)
-        self.newest_s = max(self.newest_s, last_s)
+        # A late export from another replica adds no time, and history adds only its own.
+        recent = self.last_s - LONGEST_FADE_S <= last_s and self.samples > 0
+        elapsed_s = max(last_s - (self.last_s if recent else first_s), 0)
+        self.last_s = max(self.last_s, last_s) if recent else last_s
+        kept = math.pow(0.5, min(elapsed_s, LONGEST_FADE_S) / HALF_LIFE_S)
+        self.covered_s = self.covered_s * kept + min(elapsed_s, LONGEST_GAP_S)
         bins = np.log(np.maximum(samples.ms, SMALLEST_MS) / SMALLEST_MS) / math.log(GROWTH)
         self.weights *= kept
         self.weights += np.bincount(np.minimum(bins.astype(int), BINS - 1), samples.weight, BINS)
-        self.samples = self.samples * kept + len(samples.ms)
+        self.samples = self.samples * kept + float(samples.seen.sum())
+
+    @property
+    def usual_gap_s(self) -> float:
+        return self.covered_s / max(self.samples, 1)
 
     def ready_at(self, second: int) -> bool:
         if self.first_s is None or round(self.samples) < READY_AFTER_SAMPLES:
             return False
-        return max(second, self.newest_s) - self.first_s >= READY_AFTER_S
+        return max(second - self.first_s, self.covered_s) >= READY_AFTER_S
 
     def percentile_ms(self, percentile: float) -> float:
         below = self.weights.cumsum()
@@ -80,5 +90,5 @@ class Baseline:
         baseline = cls()
         baseline.weights[state["bins"]] = state["weights"]
         baseline.samples, baseline.first_s = state["samples"], state["first_s"]
-        baseline.newest_s = state["newest_s"]
+        baseline.last_s, baseline.covered_s = state["last_s"], state["covered_s"]
         return baseline

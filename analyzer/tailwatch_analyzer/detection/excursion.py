@@ -46,10 +46,11 @@ class Rule(NamedTuple):
     percentile: int
     limit_ms: float
     evidence: float  # w
+    worsening: int = 0  # Above 0, its baseline is the level of an incident.
 
     @property
     def name(self) -> str:
-        return f"{self.source} p{self.percentile}"
+        return f"{self.source} p{self.percentile}" + "+" * self.worsening
 
     @property
     def budget(self) -> float:

@@ -1,5 +1,6 @@
 """What a request's attributes say: its route, model, tokens and outcome."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -37,6 +38,7 @@ OF_THE_RESOURCE: dict[str, Sequence[str]] = {
     "model_version": [Attribute.MODEL_VERSION, "service.version"],
     "gpu": OF_THE_MODEL["gpu"],
 }
+ID = re.compile(r"(?<=/)(\d+|[0-9a-fA-F]{8}[0-9a-fA-F-]{8,})(?=[/?]|$)")
 COUNTS = ("batch_size", "input_tokens", "output_tokens")
 
 
@@ -64,7 +66,7 @@ def columns_of(batch: Batch) -> pd.DataFrame:
     # A 4xx leaves a server span's status unset, so a shed request would pass for a fast success.
     status = found["status"].fillna(0)
     found["failed"] |= (status == 429) | (status >= 500) | (found["error"].notna() & (status == 0))
-    found["route"] = found["route"].fillna(own["name"].to_pandas())
+    found["route"] = found["route"].fillna(_without_ids(own["name"].to_pandas()))
     found["probe"] = _probes(found["route"]) | _probes(found["path"])
     return found
 
@@ -108,6 +110,12 @@ def _whole_numbers(texts: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(pd.Series(distinct), errors="coerce").astype(float)
     whole = numbers.where(numbers.between(0, 2**53)).round().astype("Int64")
     return pd.Series(whole.array.take(codes, allow_fill=True))
+
+
+def _without_ids(names: pd.Series) -> pd.Series:
+    """`GET /item/123` and `GET /item/456` are one route."""
+    codes, distinct = names.factorize()
+    return pd.Series(pd.Series([ID.sub("{id}", name) for name in distinct]).array.take(codes))
 
 
 def _probes(routes: pd.Series) -> Mask:

@@ -6,11 +6,10 @@ from pydantic import (
     Field,
     HttpUrl,
     Secret,
-    SecretStr,
     model_validator,
 )
 
-from tailwatch.config.section import Section
+from tailwatch.config.section import Credential, Section
 
 Limit = Annotated[float, Field(gt=0)]
 
@@ -47,4 +46,4 @@ class Target(Section, frozen=True):
 
     service: str
     url: HttpUrl
-    token: SecretStr | None = Field(None, description="An operator token of that server.")
+    token: Credential | None = Field(None, description="An operator token of that server.")

@@ -18,6 +18,7 @@ from tailwatch.config.section import Port, Section
 from tailwatch.config.security import Tls, Token
 from tailwatch.config.serve import Serve
 from tailwatch.config.store import Store
+from tailwatch.network import local_url
 
 
 class Config(Section, frozen=True):
@@ -39,6 +40,19 @@ class Config(Section, frozen=True):
     serve: Serve = Serve()
     store: Store = Store()
     agent: Agent = Agent()
+
+    @property
+    def dashboard_url(self) -> str:
+        """Where links lead."""
+        own = local_url(self.host, self.port, tls=self.tls is not None)
+        return str(self.public_url or own).rstrip("/")
+
+    def slo_ms(self, service: str) -> dict[int, float]:
+        """Limits by percentile. An SLO that names no namespace holds in each of them."""
+        names = (service, service.partition("/")[2])
+        return next(
+            (slo.limits_ms for name in names for slo in self.slo if slo.service == name), {}
+        )
 
     @model_validator(mode="after")
     def _one_for_each_service(self) -> Self:

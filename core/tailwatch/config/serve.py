@@ -3,10 +3,9 @@
 from pydantic import (
     Field,
     HttpUrl,
-    SecretStr,
 )
 
-from tailwatch.config.section import Port, Section
+from tailwatch.config.section import Credential, Port, Section
 from tailwatch.policy import Policy
 
 
@@ -18,5 +17,5 @@ class Serve(Section, frozen=True):
     threads: int = Field(1, ge=1, le=256, description="Threads of each replica's model calls.")
     max_body_bytes: int = Field(16 << 20, ge=1024, description="Largest request.")
     otlp: HttpUrl | None = Field(None, description="Base URL of an OTLP/HTTP collector.")
-    otlp_token: SecretStr | None = Field(None, description="An ingest token of that collector.")
+    otlp_token: Credential | None = Field(None, description="An ingest token of that collector.")
     policy: Policy = Policy()

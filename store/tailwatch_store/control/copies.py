@@ -34,7 +34,7 @@ QUERIES: dict[str, Select[*tuple[Any, ...]]] = {
         Incident.id,
         case((Spike.ended_at.is_(None), "firing"), else_="resolved").label("status"),
         *_SPIKE,
-        *(Incident.paged_at, Incident.spike_id),
+        *(Incident.paged_at, Incident.accepted_by, Incident.spike_id),
     ).join(Incident.spike),
     "actions": select(
         *(Action.id, Action.service, Action.incident_id, Action.actor, Action.summary),

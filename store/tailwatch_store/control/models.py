@@ -43,7 +43,7 @@ class Base(DeclarativeBase):
 
 
 class Cursor(Base):
-    """How far into the spans the rest of this database reaches."""
+    """How far into a Delta table the rest of this database reaches."""
 
     __tablename__ = "cursors"
 
@@ -113,6 +113,7 @@ class Incident(Base):
     spike_id: Mapped[int] = mapped_column(ForeignKey("spikes.id"), unique=True)
     opened_at: Mapped[datetime]
     paged_at: Mapped[datetime | None]
+    accepted_by: Mapped[str | None]
     paged_about: Mapped[list[str]]  # The services that its pages have blamed, in order.
 
     spike: Mapped[Spike] = relationship(back_populates="incident")

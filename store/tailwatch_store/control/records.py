@@ -21,8 +21,6 @@ from tailwatch_store.control.models import (
 
 Row = TypeVar("Row", bound=Base)
 
-ANALYZED = "analyzed"
-
 
 class Records:
     def __init__(self, session: Session) -> None:
@@ -50,16 +48,20 @@ class Records:
         return self.session.scalars(rows.limit(limit)).all()
 
     def analyzed_seq(self) -> int:
-        cursor = self.session.get(Cursor, ANALYZED)
-        return cursor.seq if cursor else 0
+        return self.cursors().get("spans", 0)
+
+    def cursors(self) -> dict[str, int]:
+        """For each table that the analyzer follows, the `seq` that it has read up to."""
+        return {cursor.name: cursor.seq for cursor in self.session.scalars(select(Cursor))}
 
     def baselines(self) -> dict[tuple[str, ...], Json]:
         rows = self.session.execute(select(Baseline.__table__))
         return {tuple(key): state for *key, state in rows}
 
-    def save_progress(self, seq: int, baselines: Mapping[Any, Json]) -> None:
+    def save_progress(self, seqs: Mapping[str, int], baselines: Mapping[Any, Json]) -> None:
         """Keys of `baselines` are (environment, service, measure, subject)."""
-        self.session.merge(Cursor(name=ANALYZED, seq=seq))
+        for name, seq in seqs.items():
+            self.session.merge(Cursor(name=name, seq=seq))
         table = Baseline.metadata.tables[Baseline.__tablename__]
         columns = table.c.keys()
         rows = [dict(zip(columns, (*key, state), strict=True)) for key, state in baselines.items()]

@@ -1,0 +1,50 @@
+"""Turns newly stored telemetry into the detector's samples."""
+
+from collections.abc import Mapping
+
+from tailwatch.config import Config
+from tailwatch.conventions import NS_PER_S
+from tailwatch_analyzer.detection.gatherer import Gatherer
+from tailwatch_analyzer.detection.signals import Samples, Signal, of_buckets, of_links, of_requests
+from tailwatch_analyzer.histograms.follower import HistogramFollower
+from tailwatch_analyzer.requests.follower import SETTLE_S, Follower, under_full_names
+from tailwatch_store.queries import Telemetry, Window
+from tailwatch_store.queries.samples import services_in
+
+TRACED_S = 600  # For this long after its last trace, a service's histograms would count twice.
+EXPORT_PATIENCE_S = 6  # SDKs export every five seconds.
+
+
+class Feed:
+    def __init__(
+        self, config: Config, telemetry: Telemetry, seqs: Mapping[str, int], now_s: float
+    ) -> None:
+        self._config = config
+        self._spans = Follower(telemetry, seqs.get("spans", 0), config.adapter)
+        self._histograms = HistogramFollower(telemetry, seqs.get("metrics", 0), config.histogram)
+        lately = Window(int((now_s - TRACED_S) * NS_PER_S), 2**63 - 1)
+        self._traced_s = dict.fromkeys(services_in(telemetry, lately), now_s)
+        self._requests = Gatherer("service", "instance", EXPORT_PATIENCE_S)
+        self._links = Gatherer("callee", "callee_instance", EXPORT_PATIENCE_S)
+
+    @property
+    def seqs(self) -> dict[str, int]:
+        """How far each table has been read."""
+        return {"spans": self._spans.done_seq, "metrics": self._histograms.done_seq}
+
+    @property
+    def behind(self) -> bool:
+        return self._spans.behind or self._histograms.behind
+
+    def step(self, now_s: float, last: bool) -> list[tuple[Signal, Samples]]:
+        requests, links = self._spans.step(now_s, 0 if last else SETTLE_S) or (None, None)
+        series: list[tuple[Signal, Samples]] = []
+        if requests := self._requests.complete(requests, now_s, last):
+            series += of_requests(requests, self._config.slo_ms)
+        if links := self._links.complete(links, now_s, last):
+            series += of_links(links)
+        self._traced_s |= {signal[:2]: now_s for signal, _ in series}
+        traced = {service for service, at_s in self._traced_s.items() if now_s - at_s < TRACED_S}
+        if buckets := self._histograms.step(traced):
+            series += of_buckets(under_full_names(buckets), self._config.slo_ms)
+        return series
