@@ -11,7 +11,7 @@ from tailwatch_analyzer.requests.follower import SETTLE_S, Follower, under_full_
 from tailwatch_store.queries import Telemetry, Window
 from tailwatch_store.queries.samples import services_in
 
-TRACED_S = 600  # For this long after its last trace, a service's histograms would count twice.
+TRACED_S = 600  # This long after a service's last trace, its histograms count again.
 EXPORT_PATIENCE_S = 6  # SDKs export every five seconds.
 
 
