@@ -3,20 +3,9 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-import pandas as pd
-
 from tailwatch.api import Evidence
 from tailwatch.conventions import NS_PER_S, Metric, Stage
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
-
-OF_REPLICAS = (Metric.REPLICA_RUN_QUEUE, Metric.REPLICA_CPU, Metric.CONTAINER_CPU)
-OF_HOSTS = (
-    Metric.HOST_CPU,
-    Metric.HOST_RUN_QUEUE,
-    Metric.HOST_MEMORY,
-    Metric.GPU,
-    Metric.GPU_MEMORY,
-)
 
 # A gauge that is read once a minute shows a spike only afterwards.
 SPARSE_REACH_NS = 90 * NS_PER_S
@@ -41,8 +30,17 @@ class Check:
 # full, and the time must have gone where it could have caused it.
 CHECKS = (
     Check(Metric.REPLICA_RUN_QUEUE, "cpu.contention", "time spent waiting for a core", 0.25, 0.2),
+    Check(Metric.CONTAINER_THROTTLED, "cpu.limit", "CPU throttling", 0.25, 0.2, COMPUTING),
     Check(Metric.CONTAINER_CPU, "cpu.limit", "CPU use against its limit", 0.6, 0.4),
     Check(Metric.GPU, "gpu.saturation", "GPU use", 0.9, 0.25, {Stage.MODEL, Stage.QUEUE}),
+    Check(
+        Metric.HOST_STEAL,
+        "cpu.contention",
+        "CPU time taken by the hypervisor",
+        0.2,
+        0.15,
+        COMPUTING,
+    ),
     Check(Metric.HOST_CPU, "cpu.saturation", "CPU use", 0.9, 0.25, COMPUTING),
 )
 
@@ -53,18 +51,35 @@ class Finding:
     evidence: Evidence
 
 
+def is_from_histograms(scene: Scene, service: str) -> bool:
+    traces = scene.requests.where(service=service).during["trace_id"]
+    return len(traces) > 0 and bool((traces == "").all())
+
+
+def gauges_of(scene: Scene, service: str, instance: str | None, hosts: Collection[str]) -> Contrast:
+    """Those of one replica, or of all. Normal ones include those of its predecessors."""
+    during = scene.gauges.during
+    serves = during["replicas"].map(
+        lambda replicas: any(
+            each == service and instance in (None, name) for each, name in replicas
+        )
+    )
+    # A replica that has moved keeps its name, but its old host does not bear on it.
+    is_host = during["name"].str.startswith("system.")
+    during = during[serves.astype(bool) & (~is_host | during["place"].isin(hosts))]
+    normal = scene.gauges.normal
+    of_service = normal["replicas"].map(lambda replicas: service in dict(replicas))
+    return Contrast(normal[of_service.astype(bool)], during)
+
+
 def find_strain(
     scene: Scene, service: str, instance: str | None, hosts: Collection[str], stage: Stage
 ) -> Finding | None:
-    def nearby(readings: pd.DataFrame) -> pd.DataFrame:
-        on_replica = readings["service"] == service
-        if instance:
-            on_replica &= readings["place"] == instance
-        return readings[on_replica | ((readings["service"] == "") & readings["place"].isin(hosts))]
-
-    gauges = scene.gauges.map(nearby)
+    gauges = gauges_of(scene, service, instance, hosts)
+    # Histograms may not tell the stage, and then it is no reason to rule anything out.
+    any_stage = stage is Stage.OTHER and is_from_histograms(scene, service)
     for check in CHECKS:
-        if stage in check.stages:
+        if any_stage or stage in check.stages:
             found = _findings(check, gauges.where(name=check.metric), scene.end_ns)
             if worst := max(found, key=lambda finding: finding.evidence.during, default=None):
                 return worst

@@ -71,7 +71,7 @@ def _totals(
 
 def _gpu(labels: Mapping[str, str]) -> Device:
     uuid, index = labels.get("UUID") or labels.get("gpu_uuid", ""), labels.get("gpu", "")
-    name = f"gpu{index}" if index else uuid
+    name = uuid or index
     if "GPU_I_ID" in labels:
         name += f"/mig{labels['GPU_I_ID']}"
     attributes = {

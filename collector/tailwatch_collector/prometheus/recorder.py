@@ -100,7 +100,7 @@ class Recorder:
             return
         self._process_start_s = start_s
         # What was not there at the last scrape has begun since.
-        born_ns = self._last_ns or min(int(start_s * NS_PER_S), time_ns)
+        born_ns = max(self._last_ns, min(int(start_s * NS_PER_S), time_ns))
         known = self._starts_ns
         current = {
             series.key: known.get(series.key, born_ns)

@@ -36,7 +36,7 @@ class Scrape(Section, frozen=True):
     service: str = Field(min_length=1, description="What Prometheus calls the job.")
     environment: str = ""
     namespace: str = ""
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = Field(default_factory=dict, max_length=64)
 
     targets: tuple[Annotated[str, AfterValidator(checked_address)], ...] = ()
     files: tuple[Path, ...] = Field((), description="file_sd, JSON or YAML. `*` may be used.")

@@ -34,15 +34,42 @@ class Reading:
 
 
 READINGS = {
+    Metric.REPLICA_WAITING: Reading("Requests waiting, a stand-in for GPU queue depth", "", 1),
+    Metric.REPLICA_KV_CACHE: Reading("KV cache in use", "%", 100, bounded=True),
     Metric.REPLICA_RUN_QUEUE: Reading("Replica time waiting for a core", "%", 100),
     Metric.REPLICA_CPU: Reading("Replica CPU, of one core", "%", 100),
     Metric.CONTAINER_CPU: Reading("Container CPU, of its limit", "%", 100),
-    Metric.HOST_CPU: Reading("Host CPU", "%", 100, bounded=True),
-    Metric.HOST_RUN_QUEUE: Reading("Host tasks waiting for a core", "", 1),
-    Metric.HOST_MEMORY: Reading("Host memory", "%", 100, bounded=True),
+    Metric.CONTAINER_THROTTLED: Reading("Container CPU throttling", "%", 100, bounded=True),
     Metric.GPU: Reading("GPU use", "%", 100, bounded=True),
     Metric.GPU_MEMORY: Reading("GPU memory", "%", 100, bounded=True),
+    Metric.GPU_MEMORY_ACTIVITY: Reading("GPU memory activity", "%", 100, bounded=True),
+    Metric.GPU_PROCESSES: Reading("GPU processes, a stand-in for GPU queue depth", "", 1),
+    Metric.GPU_THROTTLED: Reading("GPU throttled by power or heat", "%", 100, bounded=True),
+    Metric.GPU_CLOCK: Reading("GPU clock", " MHz", 1e-6),
+    Metric.GPU_POWER: Reading("GPU power", " W", 1),
+    Metric.GPU_TEMPERATURE: Reading("GPU temperature", " °C", 1),
+    Metric.HOST_CPU: Reading("Host CPU", "%", 100, bounded=True),
+    Metric.HOST_RUN_QUEUE: Reading("Host tasks waiting for a core", "", 1),
+    Metric.HOST_STEAL: Reading("Host CPU taken by the hypervisor", "%", 100),
+    Metric.HOST_CPU_PRESSURE: Reading("Host time stalled on CPU", "%", 100),
+    Metric.HOST_MEMORY: Reading("Host memory", "%", 100, bounded=True),
+    Metric.HOST_MEMORY_PRESSURE: Reading("Host time stalled on memory", "%", 100),
+    Metric.HOST_MEMORY_BANDWIDTH: Reading("Host memory traffic", " GB/s", 1e-9),
+    Metric.HOST_IO_PRESSURE: Reading("Host time stalled on I/O", "%", 100),
+    Metric.HOST_DISK_LATENCY: Reading("Disk latency", " ms", 1000),
+    Metric.HOST_RETRANSMITS: Reading("TCP retransmits", "/s", 1),
 }
+# Named when they are absent. Most fleets lack most of the others, and a list of all would be noise.
+EXPECTED = (
+    Metric.REPLICA_RUN_QUEUE,
+    Metric.REPLICA_CPU,
+    Metric.CONTAINER_CPU,
+    Metric.HOST_CPU,
+    Metric.HOST_RUN_QUEUE,
+    Metric.HOST_MEMORY,
+    Metric.GPU,
+    Metric.GPU_MEMORY,
+)
 
 
 def resource_panels(series: Sequence[api.MetricSeries], suspect: str | None) -> list[Panel]:
@@ -67,11 +94,7 @@ def resource_panels(series: Sequence[api.MetricSeries], suspect: str | None) -> 
 
 def unavailable(series: Sequence[api.MetricSeries]) -> list[str]:
     present = {one.name for one in series if one.values}
-    return [
-        reading.title.partition(",")[0]
-        for metric, reading in READINGS.items()
-        if metric not in present
-    ]
+    return [READINGS[each].title.partition(",")[0] for each in EXPECTED if each not in present]
 
 
 def _line(series: api.MetricSeries, reading: Reading, colour: str) -> Json:

@@ -1,62 +1,120 @@
 """Gauges of replicas, and of the hosts and GPUs that they run on."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
+from tailwatch.conventions import NS_PER_S
+from tailwatch.scraping import SCOPE, Health
 from tailwatch_store.queries import Telemetry, Window, within
 
+CPU_TIME = "system.cpu.time"  # OpenTelemetry's hostmetrics receiver sends no utilization.
+CPU_TIME_REACH_NS = 120 * NS_PER_S  # How far back the point before a window is looked for.
 
-def hosts(telemetry: Telemetry, service: str, environment: str | None, window: Window) -> list[str]:
-    rows = within(
-        telemetry.requests,
-        window,
-        """
-        SELECT DISTINCT host FROM requests
-        WHERE end_ns BETWEEN $from_ns AND $to_ns AND service = $service AND host <> ''
-          AND ($environment IS NULL OR environment = $environment)
-        """,
-        service=service,
-        environment=environment,
+_SOURCE = f"hash(name, service, instance, host, resource, if(name = '{CPU_TIME}', '', attributes))"
+_STATE = "coalesce(attributes ->> 'state', attributes ->> 'cpu.mode', attributes ->> 'mode')"
+
+
+def replicas(
+    telemetry: Telemetry, service: str, environment: str | None, window: Window
+) -> pa.Table:
+    """Where the service's requests ran."""
+    return pa.concat_tables(
+        within(
+            table,
+            window,
+            f"""
+            SELECT DISTINCT environment, namespace, service, instance, host,
+                   coalesce(pod, '') AS pod, {gpu} AS gpu
+            FROM {table.spec.name}
+            WHERE end_ns BETWEEN $from_ns AND $to_ns AND service = $service
+              AND ($environment IS NULL OR environment = $environment)
+            """,
+            service=service,
+            environment=environment,
+        )
+        for table, gpu in ((telemetry.requests, "coalesce(gpu, '')"), (telemetry.buckets, "''"))
     )
-    return list(rows["host"].to_pylist())
+
+
+def sources(telemetry: Telemetry, window: Window, names: Collection[str]) -> pa.Table:
+    """The series of these names, each with an `id` for `readings`."""
+    return within(
+        telemetry.metrics,
+        window,
+        f"""
+        SELECT DISTINCT {_SOURCE} AS id, name, environment, namespace, service, instance, host, pod,
+               resource, if(name = '{CPU_TIME}', NULL, attributes) AS attributes
+        FROM metrics WHERE time_ns BETWEEN $from_ns AND $to_ns AND list_contains($names, name)
+        """,
+        names=[str(name) for name in names],
+    )
 
 
 def readings(
     telemetry: Telemetry,
     window: Window,
     step_ns: int,
-    environment: str | None,
-    services: Collection[str],
-    of_replicas: Collection[str],
-    hosts: Collection[str],
-    of_hosts: Collection[str],
+    ids: Collection[int],
+    ceilings: Mapping[str, float],
 ) -> pa.Table:
-    """Means of gauges for each step and source: a replica, a host or one of its GPUs."""
+    """Means for each step. A value below 0 or above its gauge's ceiling is a faulty reading."""
+    return within(
+        telemetry.metrics,
+        window,
+        f"""
+        SELECT {_SOURCE} AS id, max(time_ns) AS time_ns, avg(value) AS value
+        FROM metrics
+        JOIN (SELECT unnest($names::TEXT[]) AS name, unnest($ceilings::DOUBLE[]) AS most)
+            USING (name)
+        WHERE time_ns BETWEEN $from_ns AND $to_ns AND value BETWEEN 0 AND most
+          AND {_SOURCE} IN (SELECT unnest($ids::UBIGINT[]))
+        GROUP BY 1, time_ns // $step_ns
+        """,
+        step_ns=step_ns,
+        ids=list(ids),
+        names=[str(name) for name in ceilings],
+        ceilings=[float(most) for most in ceilings.values()],
+    )
+
+
+def cpu_use(telemetry: Telemetry, window: Window, step_ns: int, ids: Collection[int]) -> pa.Table:
+    """As `readings`, but the busy share of hosts' CPU time."""
+    return within(
+        telemetry.metrics,
+        Window(window.from_ns - CPU_TIME_REACH_NS, window.to_ns),
+        f"""
+        WITH grown AS (
+            SELECT {_SOURCE} AS id, time_ns, {_STATE} AS state,
+                   if(temporality = 'delta', value, value - lag(value) OVER (
+                       PARTITION BY resource, attributes ORDER BY time_ns)) AS seconds
+            FROM metrics
+            WHERE time_ns BETWEEN $from_ns AND $to_ns AND name = '{CPU_TIME}'
+              AND {_SOURCE} IN (SELECT unnest($ids::UBIGINT[]))
+        )
+        SELECT id, max(time_ns) AS time_ns,
+               1 - sum(seconds) FILTER (state IN ('idle', 'wait', 'iowait')) / sum(seconds) AS value
+        FROM grown WHERE time_ns >= $from_ns + {CPU_TIME_REACH_NS}
+        GROUP BY id, time_ns // $step_ns
+        HAVING min(seconds) >= 0 AND sum(seconds) > 0 AND bool_or(state = 'idle')
+        """,
+        step_ns=step_ns,
+        ids=list(ids),
+    )
+
+
+def scrape_health(telemetry: Telemetry, window: Window) -> pa.Table:
+    """The last value of each of the scraper's own series, and when it was stored."""
     return within(
         telemetry.metrics,
         window,
         """
-        WITH marked AS (
-            SELECT *, list_contains($of_hosts, name) AS of_host FROM metrics
-            WHERE time_ns BETWEEN $from_ns AND $to_ns AND isfinite(value)
-        )
-        SELECT name, if(of_host, '', service) AS service, if(of_host, host, instance) AS place,
-               coalesce(attributes ->> 'hw.id', '') AS device,
-               max(time_ns) AS time_ns, avg(value) AS value
-        FROM marked
-        WHERE CASE WHEN of_host
-            -- A host's use that is split by state adds up to 1, so only the total will do.
-            THEN list_contains($hosts::TEXT[], host) AND NOT contains(attributes, 'state"')
-                 AND NOT contains(attributes, '"cpu.mode"')
-            ELSE list_contains($of_replicas, name) AND list_contains($services, service)
-                 AND ($environment IS NULL OR environment = $environment) END
-        GROUP BY 1, 2, 3, 4, time_ns // $step_ns ORDER BY 5
+        SELECT name, environment, service, instance, max(time_ns) AS time_ns,
+               arg_max(value, time_ns) AS value
+        FROM metrics
+        WHERE time_ns BETWEEN $from_ns AND $to_ns AND scope = $scope AND list_contains($names, name)
+        GROUP BY ALL ORDER BY value, service, instance
         """,
-        step_ns=step_ns,
-        environment=environment,
-        services=list(services),
-        of_replicas=[str(name) for name in of_replicas],
-        hosts=list(hosts),
-        of_hosts=[str(name) for name in of_hosts],
+        scope=SCOPE,
+        names=[str(name) for name in Health],
     )
