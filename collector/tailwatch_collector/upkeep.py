@@ -34,7 +34,7 @@ class Upkeep:
         self._unsealed.set()  # A crash may have left rows behind.
         self._logged_s: dict[str, float] = {}
         self._vitals = b""
-        counters.QUEUE_BYTES.labels("seal").set_function(hot.unsealed_bytes)
+        counters.QUEUE_BYTES.labels("seal").set_function(lambda: hot.unsealed_bytes)
         counters.QUEUE_CAPACITY_BYTES.labels("seal").set(MAX_UNSEALED_BYTES)
         self._sealer = threading.Thread(target=self._seal, name="sealer")
         self._sealer.start()

@@ -3,10 +3,12 @@
 import errno
 import ipaddress
 import socket
+from functools import lru_cache
 
 from tailwatch.errors import UserError
 
 
+@lru_cache(maxsize=64)  # Every request asks, and parsing an address is slow.
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

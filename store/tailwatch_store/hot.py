@@ -33,6 +33,7 @@ class HotStore:
     def __init__(self, folder: Folder) -> None:
         self.tables = {spec.name: Table(folder, spec) for spec in (SPANS, METRICS)}
         self.repeated = Counter[str]()  # Rows left out because they were stored already, by table.
+        self.unsealed_bytes = 0
         self._path = folder.hot
         self._repeats = {name: Repeats(table) for name, table in self.tables.items()}
         self._committing = threading.Lock()  # Guards all below.
@@ -45,28 +46,27 @@ class HotStore:
             self._open()
         except duckdb.Error as error:
             raise UserError(
-                f"Cannot open {self._path}: {_first_line(error)}. If no other program has it "
-                "open, move it and its .wal file away; they hold only the last seconds of data."
+                f"Cannot open {self._path}: {_first_line(error)}. If the disk has room and no "
+                "other program has it open, move it and its .wal file away; they hold only the "
+                "last seconds of data."
             ) from None
-
-    def unsealed_bytes(self) -> int:
-        waiting = [part for parts in list(self._unsealed.values()) for part in list(parts.values())]
-        return sum(part.get_total_buffer_size() for part in waiting)
 
     def commit(self, rows: Mapping[str, pa.Table]) -> None:
         """Store rows, by table name and without `seq`: all or nothing."""
-        if self.unsealed_bytes() > MAX_UNSEALED_BYTES:
+        if self.unsealed_bytes > MAX_UNSEALED_BYTES:
             raise Unavailable("Too much data is waiting to be moved to the tables.")
         blobs = {name: _pack(part) for name, part in rows.items() if len(part)}
+        if not blobs:
+            return
         with self._committing:
             try:
                 db = self._open()
                 self._seq += 1
-                db.begin()
                 self._trim(db)
-                for name, blob in blobs.items():
-                    db.execute("INSERT INTO commits VALUES (?, ?, ?)", (name, self._seq, blob))
-                db.commit()
+                db.execute(
+                    f"INSERT INTO commits VALUES {', '.join(['(?, ?, ?)'] * len(blobs))}",
+                    [value for name, blob in blobs.items() for value in (name, self._seq, blob)],
+                )
             except duckdb.Error as error:
                 self._disconnect()  # After a failed write DuckDB refuses all work until reopened.
                 raise Unavailable(
@@ -74,6 +74,7 @@ class HotStore:
                 ) from None
             for name in blobs:
                 self._unsealed[name][self._seq] = rows[name]
+                self.unsealed_bytes += rows[name].get_total_buffer_size()
 
     def seal(self) -> None:
         """Move every committed row into its Delta table, unless the table has it already."""
@@ -106,6 +107,7 @@ class HotStore:
             self._sealed[name] = upto_seq
             left = self._unsealed[name].items()
             self._unsealed[name] = {seq: part for seq, part in left if seq > upto_seq}
+            self._measure()
         return 0 if extra is None else int(new[len(rows) - len(extra) :].sum())
 
     def close(self) -> None:
@@ -126,8 +128,13 @@ class HotStore:
         # A commit of nothing but repeats leaves no trace in the tables, yet its number is used.
         self._seq = max(self._seq, db.sql("SELECT max(seq) FROM commits").fetchall()[0][0] or 0)
         self._trimmed = {}
+        self._measure()
         self._db = db
         return db
+
+    def _measure(self) -> None:
+        waiting = (part for parts in self._unsealed.values() for part in parts.values())
+        self.unsealed_bytes = sum(part.get_total_buffer_size() for part in waiting)
 
     def _trim(self, db: duckdb.DuckDBPyConnection) -> None:
         for name, seq in self._sealed.items():

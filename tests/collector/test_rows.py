@@ -7,7 +7,9 @@ import pytest
 from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric
 
 from tailwatch_collector.otlp.attributes import Attributes
+from tailwatch_collector.otlp.json_encoding import json_to_protobuf
 from tailwatch_collector.otlp.metrics import decode_metrics
+from tailwatch_collector.otlp.signals import TRACES
 from tailwatch_collector.otlp.spans import decode_spans
 from tests.collector.samples import WHEN
 from tests.support import otlp
@@ -90,6 +92,13 @@ def test_content_and_credentials_are_dropped_everywhere_unless_kept(keep_sensiti
             "gen_ai.usage.prompt_tokens": 7,
         }
         assert (row["failed"], row["status_message"]) == (True, "ValueError")
+
+
+def test_half_a_character_in_json_costs_only_itself():
+    body = json.dumps(otlp.as_json(otlp.traces(otlp.span("NAME")))).encode()
+    body = body.replace(b"NAME", rb"\ud83d\ude00 \ud83d \\ud83d \uDE00 " + b"\xc3")
+    decoded = decode_spans([json_to_protobuf(body, TRACES.request)], Attributes(False))
+    assert decoded.rows["name"].to_pylist() == ["😀 \ufffd \\ud83d \ufffd \ufffd"]
 
 
 def test_a_point_is_stored_or_counted_with_its_reason():

@@ -1,5 +1,6 @@
 """One running collector, spoken to over HTTP and gRPC."""
 
+import asyncio
 import gzip
 import json
 import math
@@ -7,6 +8,8 @@ import socket
 import time
 import uuid
 import zlib
+from collections import Counter
+from concurrent.futures import Future
 
 import grpc
 import httpx
@@ -21,12 +24,18 @@ from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from prometheus_client.parser import text_string_to_metric_families
 
+from tailwatch.access import Gate
+from tailwatch.config import Config
 from tailwatch.conventions import Metric
+from tailwatch_collector.otlp.grpc import start_grpc
 from tailwatch_collector.otlp.signals import LOGS, TRACES
+from tailwatch_store.vitals import read_vitals
 from tests.collector.harness import RunningCollector
 from tests.collector.samples import every_metric_type
 from tests.support import otlp
+from tests.support.processes import free_port, wait_for
 
 MAX_BODY_BYTES = 6 << 20
 JSON = {"content-type": "application/json"}
@@ -226,6 +235,64 @@ def test_the_host_is_sampled(collector):
         row = collector.sealed("metrics", f"name = '{metric}'")[0]
         assert row["host"] == socket.gethostname()
         assert 0 <= row["value"] <= 1
+
+
+def test_it_counts_what_it_accepts_and_refuses(collector, service):
+    def read(text):
+        return {
+            (
+                sample.name.removeprefix("tailwatch_collector_"),
+                *sample.labels.values(),
+            ): sample.value
+            for family in text_string_to_metric_families(text)
+            for sample in family.samples
+        }
+
+    before = read(httpx.get(f"{collector.url}/metrics").text)
+    assert before["refused_exports_total", "bug"] == 0
+    assert before["queue_bytes", "commit"] < before["queue_capacity_bytes", "commit"]
+    span = otlp.span()
+    otlp.post(collector.url, otlp.traces(span, span, otlp.span(span_id=b""), service=service))
+    httpx.post(f"{collector.url}/v1/traces", content=b"{", headers=JSON)
+    expected = {
+        ("accepted_items_total", "traces"): 2,
+        ("duplicate_items_total", "traces"): 1,
+        ("rejected_items_total", "invalid", "traces"): 1,
+        ("refused_exports_total", "malformed"): 1,
+    }
+
+    def counted():
+        now = read(read_vitals(collector.folder))
+        return now and all(now[key] - before[key] >= more for key, more in expected.items())
+
+    wait_for(counted)
+
+
+def test_grpc_pushes_back_when_too_many_bodies_are_held():
+    class Stuck:
+        def __init__(self):
+            self.taken = []
+
+        def submit(self, export):
+            self.taken.append(Future())
+            return self.taken[-1]
+
+    async def crowd():
+        limits = {"max_body_bytes": 2000, "max_queue_bytes": 2000}
+        config, sink = Config(otlp_grpc_port=free_port(), collector=limits), Stuck()
+        server = await start_grpc(sink, Gate(config.host), config)
+        body = otlp.traces(otlp.span("x" * 1800)).SerializeToString()
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{config.otlp_grpc_port}") as channel:
+            export = channel.unary_unary(f"/{TRACES.grpc_service}/Export")
+            calls = [asyncio.ensure_future(export(body).code()) for _ in range(5)]
+            await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
+            for outcome in sink.taken:
+                outcome.set_result(Counter())
+            codes = [code.name for code in await asyncio.gather(*calls)]
+        await server.stop(0)
+        return sorted(codes)
+
+    assert asyncio.run(crowd()) == ["OK"] * 4 + ["UNAVAILABLE"]
 
 
 def test_tokens_guard_both_transports(tmp_path):

@@ -5,6 +5,7 @@ without complaint.
 """
 
 import base64
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,8 @@ from tailwatch_collector.otlp.json_traces import UNUSUAL, traces_to_protobuf
 
 ID_FIELDS = {"trace_id", "span_id", "parent_span_id"}
 NOT_AN_ID = b"?"  # Has the wrong length, so only the span that holds it is rejected.
+# Escapes that are in order, and else half of a surrogate pair.
+_ESCAPES = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
 Convert = Callable[[Any], Any]
 _converters: dict[str, Convert] = {}
@@ -38,7 +41,7 @@ def json_to_protobuf(body: bytes, kind: type[Message]) -> bytes:
 
 def convert_any(body: bytes, kind: type[Message]) -> bytes:
     try:
-        fields = _message(kind.DESCRIPTOR)(orjson.loads(body))
+        fields = _message(kind.DESCRIPTOR)(_load(body))
         return bytes(kind(**fields).SerializeToString())
     except _BadField as bad:
         where = ".".join(reversed(bad.path))[-200:]
@@ -47,6 +50,15 @@ def convert_any(body: bytes, kind: type[Message]) -> bytes:
         raise Malformed("The body is not OTLP/JSON: it is nested too deeply.") from None
     except (ValueError, TypeError, OverflowError) as error:
         raise Malformed(f"The body is not OTLP/JSON: {str(error)[:200]}.") from None
+
+
+def _load(body: bytes) -> Any:
+    try:
+        return orjson.loads(body)
+    except orjson.JSONDecodeError:
+        # An SDK that shortens a value may cut a character in two. That must not cost the batch.
+        text = body.decode("utf-8-sig", errors="replace")
+        return orjson.loads(_ESCAPES.sub(lambda found: found[1] or "\ufffd", text))
 
 
 def _message(descriptor: Descriptor) -> Convert:
@@ -67,6 +79,9 @@ def _message(descriptor: Descriptor) -> Convert:
                     bad = error if isinstance(error, _BadField) else _BadField(str(error))
                     bad.path.append(key)
                     raise bad from None
+        if "int_value" in converted and not -(2**63) <= converted["int_value"] < 2**63:
+            # JavaScript has one type of number, and its SDK calls any whole one an integer.
+            converted["double_value"] = float(converted.pop("int_value"))
         return converted
 
     _converters[descriptor.full_name] = convert  # Before its fields, since values can nest.

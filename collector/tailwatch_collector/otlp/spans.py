@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from tailwatch_store.schema import REAL, SPANS, TEXT
 COLUMNS = SPANS.columns.remove(0)
 KINDS = {2: "server", 3: "client", 4: "producer", 5: "consumer"}
 MAX_DURATION_DAYS = 30  # Longer is a start in the wrong unit or from an unset clock.
+CACHED_RESOURCE_BYTES = 8192
 
 _ORIGIN = pa.struct(dict.fromkeys([*ORIGIN, "resource"], TEXT) | {"weight": REAL})
 _CONTENT_EVENTS = pa.array(privacy.CONTENT_EVENTS)
@@ -62,7 +64,8 @@ def decode_spans(
         spans, scope_of, resource_of = (of.filter(~bad) for of in (spans, scope_of, resource_of))
 
     def origin(raw: bytes | None) -> dict[str, object]:
-        found = attributes.origin(Resource.FromString(raw or b""))
+        read = _origin if len(raw or b"") <= CACHED_RESOURCE_BYTES else _origin.__wrapped__
+        found = read(attributes, raw or b"")
         return {**found, "weight": 1 / _configured_rate(found, sample_rates or {})}
 
     origins = map_distinct(resources.field("resource"), origin, _ORIGIN).take(resource_of)
@@ -84,6 +87,12 @@ def sampling_weight(trace_state: str) -> float | None:
     """2^56 / (2^56 - T), where `ot=th:T` is the sampler's rejection threshold, if it is there."""
     found = _THRESHOLD.search(trace_state)
     return 2**56 / (2**56 - int(found[1].ljust(14, "0"), 16)) if found else None
+
+
+@lru_cache(maxsize=2048)
+def _origin(attributes: Attributes, resource: bytes) -> Mapping[str, str]:
+    """A sender describes itself anew in every export."""
+    return attributes.origin(Resource.FromString(resource))
 
 
 def _configured_rate(origin: Mapping[str, str], rates: Mapping[str, float]) -> float:
