@@ -50,5 +50,7 @@ def sample(
 
 def services_in(telemetry: Telemetry, window: Window) -> list[tuple[str, str]]:
     """The environment and name of each service that has traced requests in the window."""
-    sql = "SELECT DISTINCT environment, service FROM requests WHERE end_ns BETWEEN $from_ns AND $to_ns"
+    sql = """
+        SELECT DISTINCT environment, service FROM requests WHERE end_ns BETWEEN $from_ns AND $to_ns
+    """
     return [tuple(row.values()) for row in within(telemetry.requests, window, sql).to_pylist()]
