@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, disable_created
 from tailwatch_collector.otlp.errors import REASONS
 from tailwatch_collector.otlp.signals import SIGNALS
 
-disable_created_metrics()  # type: ignore[no-untyped-call]
+disable_created_metrics()
 REGISTRY = CollectorRegistry()
 
 

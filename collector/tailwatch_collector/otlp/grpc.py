@@ -11,7 +11,7 @@ from tailwatch.config import Config, Role
 from tailwatch.errors import UserError
 from tailwatch.network import address
 from tailwatch_collector.otlp.bodies import READ_TIMEOUT_S, Bodies
-from tailwatch_collector.otlp.errors import Malformed
+from tailwatch_collector.otlp.errors import TooLarge
 from tailwatch_collector.otlp.ingest import Sink, ingest, refuse
 from tailwatch_collector.otlp.signals import SIGNALS, Signal
 
@@ -60,8 +60,8 @@ def _handler(
             with bodies.room() as hold:
                 async with asyncio.timeout(READ_TIMEOUT_S), reads:
                     body = await context.read()
-                if body is grpc.aio.EOF:
-                    raise Malformed("The call holds no export.")
+                if body is grpc.aio.EOF:  # What gRPC gives for a message that it refused.
+                    raise TooLarge(f"Send one export of at most {bodies.max_bytes} bytes.")
                 hold(len(body))
                 reply = await ingest(sink, signal, body)
         except Exception as error:

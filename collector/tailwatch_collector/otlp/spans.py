@@ -125,7 +125,7 @@ def _faults(spans: pa.StructArray) -> dict[str, np.ndarray]:
 
 
 def _count(spans: pa.StructArray, field: str) -> np.ndarray:
-    return np.diff(spans.field(field).offsets.to_numpy())
+    return np.asarray(np.diff(spans.field(field).offsets.to_numpy()))
 
 
 def _is_not_id(ids: pa.Array, size_bytes: int) -> np.ndarray:
