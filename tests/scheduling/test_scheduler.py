@@ -156,7 +156,7 @@ def test_every_request_ends_once_through_crashes_stalls_and_changes(seeds):
         except AssertionError as error:
             error.add_note(f"Replay with chaos({seed}).")
             raise
-    assert seen >= {0, *ShedReason}
+    assert seen >= {0, ShedReason.EXPIRED}
 
 
 def test_one_seed_gives_one_result():

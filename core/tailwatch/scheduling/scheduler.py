@@ -26,6 +26,7 @@ from tailwatch.scheduling.routing import LeastOutstanding, Replica, RoundRobin, 
 ROUTERS: dict[Routing, Callable[[list[Replica], Pace], Router]] = {
     Routing.ROUND_ROBIN: RoundRobin,
     Routing.LEAST_OUTSTANDING: LeastOutstanding,
+    Routing.LATENCY_AWARE: LeastOutstanding,
 }
 
 # A batch leaves this long before its earliest deadline: twice its expected time, since that is
