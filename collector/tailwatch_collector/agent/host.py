@@ -1,7 +1,6 @@
-"""The machine's CPU use, memory use and run-queue delay."""
+"""The machine's CPU use, steal, memory use and run-queue delay."""
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,30 +8,42 @@ from pathlib import Path
 import psutil
 
 from tailwatch.conventions import Metric
-from tailwatch_collector.agent.reading import Reading
+from tailwatch_collector.agent.reading import Counters, Missing, Reading
 
 MAX_THREADS = 1000  # Each is a file to read. With more, the pressure file has to do.
 
 Waits = dict[str, int]  # Nanoseconds spent waiting for a core so far, by core or by thread.
 
 
-class CpuAndMemory:
+class Cpu:
     def __init__(self) -> None:
-        self._last: tuple[float, float] | None = None
+        self._counters = Counters[Metric]()
 
-    def read(self) -> Iterator[Reading]:
-        with suppress(OSError):
+    def read(self, now_ns: int) -> Iterator[Reading | Missing]:
+        try:
             times = psutil.cpu_times()._asdict()
-            # Linux counts a guest's time under `user` too.
-            total_s = sum(seconds for state, seconds in times.items() if "guest" not in state)
-            idle_s = times["idle"] + times.get("iowait", 0)
-            last, self._last = self._last, (total_s, idle_s)
-            if last and total_s > last[0]:
-                busy = 1 - (idle_s - last[1]) / (total_s - last[0])
-                yield Reading(Metric.HOST_CPU, min(max(busy, 0), 1))
-        with suppress(OSError):
+        except OSError as error:
+            yield Missing((Metric.HOST_CPU, Metric.HOST_STEAL), str(error))
+            return
+        # Linux counts a guest's time under `user` too.
+        total_s = sum(seconds for state, seconds in times.items() if "guest" not in state)
+        totals = {Metric.HOST_CPU: (total_s - times["idle"] - times.get("iowait", 0), total_s)}
+        if "steal" in times:
+            totals[Metric.HOST_STEAL] = (times["steal"], total_s)
+        else:
+            yield Missing((Metric.HOST_STEAL,), "only Linux counts it")
+        for metric, (part_s, whole_s) in self._counters.advance(totals).items():
+            if whole_s:
+                yield Reading(metric, min(part_s / whole_s, 1))
+
+
+class Memory:
+    def read(self, now_ns: int) -> Iterator[Reading | Missing]:
+        try:
             memory = psutil.virtual_memory()
             yield Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total)
+        except OSError as error:
+            yield Missing((Metric.HOST_MEMORY,), str(error))
 
 
 class RunQueue:
@@ -42,25 +53,27 @@ class RunQueue:
     share of time in which at least one thread waited, so it never passes 1.
     """
 
-    def __init__(self, proc: Path = Path("/proc")) -> None:
-        self._proc = proc
+    def __init__(self, root: Path) -> None:
+        self._proc = root / "proc"
         self._last: tuple[str, Waits, int] | None = None
 
-    def read(self) -> Iterator[Reading]:
-        last, self._last = self._last, self._measure()
-        if last and self._last and last[0] == self._last[0]:
-            source, waits, now_ns = self._last
+    def read(self, now_ns: int) -> Iterator[Reading | Missing]:
+        last, self._last = self._last, self._measure(now_ns)
+        if not self._last:
+            yield Missing((Metric.HOST_RUN_QUEUE,), "the kernel keeps no scheduler statistics")
+        elif last and last[0] == self._last[0]:
+            source, waits, _ = self._last
             waited_ns = sum(max(ns - last[1].get(key, 0), 0) for key, ns in waits.items())
             delay = waited_ns / (now_ns - last[2])
             yield Reading(Metric.HOST_RUN_QUEUE, delay, {"source": source}, "s/s")
 
-    def _measure(self) -> tuple[str, Waits, int] | None:
+    def _measure(self, now_ns: int) -> tuple[str, Waits, int] | None:
         sources = {"schedstat": self._cores, "tasks": self._threads, "pressure": self._pressure}
         for source, read in sources.items():
             with suppress(OSError, ValueError, IndexError):
                 waits = read()
                 if any(waits.values()):  # A kernel that does not keep count shows only zeros.
-                    return source, waits, time.monotonic_ns()
+                    return source, waits, now_ns
         return None
 
     def _cores(self) -> Waits:
@@ -87,5 +100,10 @@ class RunQueue:
         return waits
 
     def _pressure(self) -> Waits:
-        some = (self._proc / "pressure/cpu").read_text().splitlines()[0]
-        return {"some": int(some.rpartition("total=")[2]) * 1000}
+        return {"some": stalled_ns(self._proc / "pressure/cpu")}
+
+
+def stalled_ns(pressure: Path) -> int:
+    """How long at least one task has stalled. The file's own averages would hide a spike."""
+    some = pressure.read_text().splitlines()[0]
+    return int(some.rpartition("total=")[2]) * 1000
