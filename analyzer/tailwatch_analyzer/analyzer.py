@@ -120,7 +120,9 @@ class Analyzer:
 
     def _retain(self) -> None:
         with self.control.read() as records:
-            read_seq = {"spans": records.analyzed_seq()}
+            read_seq = records.cursors()
+        # The cursors are saved only now and then.
+        read_seq["spans"] = max(read_seq.get("spans", 0), self.telemetry.requests.position())
         now_ms = time.time_ns() // NS_PER_MS
         retain(self.folder, self.telemetry, self.config.store, read_seq, now_ms)
 
@@ -132,7 +134,9 @@ class Analyzer:
             pause_s = every_s
             try:
                 job()
-            except Exception:
-                log.exception("The analyzer's %s step failed; trying again.", job.__name__)
+            except Exception as error:
+                message = "The analyzer's %s step failed, and will be tried again: %s"
+                is_bug = not isinstance(error, OSError | Unavailable)
+                log.error(message, job.__name__, error, exc_info=is_bug)
                 pause_s = PAUSE_AFTER_FAULT_S
             self._stopping.wait(pause_s)

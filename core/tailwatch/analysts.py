@@ -39,10 +39,10 @@ def connect(data: str | PathLike[str] | None = None) -> duckdb.DuckDBPyConnectio
 def refresh(db: duckdb.DuckDBPyConnection) -> None:
     """Move a connection from `connect()` to the newest data. Its own tables and views stay."""
     attached = "SELECT path FROM duckdb_databases() WHERE database_name = 'published'"
-    if not (found := db.execute(attached).fetchone()):
+    if not (found := db.execute(attached).fetchall()):
         raise UserError("Only a connection from tailwatch.connect() can be refreshed. Use that.")
     db.execute("DETACH published")
-    _attach(db, Path(found[0]).parent)
+    _attach(db, Path(found[0][0]).parent)
 
 
 def _attach(db: duckdb.DuckDBPyConnection, root: Path) -> None:

@@ -13,12 +13,14 @@ from tailwatch_store.folder import Folder, Usage
 from tailwatch_store.horizons import Horizon, Horizons, read_horizons, write_horizons
 from tailwatch_store.queries import Telemetry
 from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, TIERS
+from tailwatch_store.schema import BUCKETS, REQUESTS
 from tailwatch_store.table_files import FULL_BYTES, MS_PER_DAY, DataFile
 
 FILL = 0.75  # Of the cap, for live data. Files that wait for vacuum may bring that up to CROWDED.
 CROWDED = 0.85  # The rest is for merges, and for what arrives between two checks.
 ROLLUP_SHARE = 0.25  # Of the room, the most that rollups keep when raw data wants it.
 FILES_IN_CAP = 400
+ROLLED_UP = (REQUESTS.name, BUCKETS.name)
 
 Placed = tuple[str, DataFile]  # With the name of its table.
 
@@ -65,6 +67,8 @@ def plan(
     for name, own in files.items():
         for file in own:
             age_ms = now_ms - max(file.arrived_ms, restored_ms)
+            if name in ROLLED_UP and unread(name, file):
+                continue  # It is about to be rolled up, which is worth a moment over the cap.
             expired = age_ms > days(name) * MS_PER_DAY and not unread(name, file)
             kept = rolled if _tier(name) in tier_days else raw
             (doomed if expired else kept).append((name, file))

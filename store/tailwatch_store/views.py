@@ -49,6 +49,9 @@ def _percentiles(bins: str, period: str) -> str:
     The slack keeps rounding in the running sum from moving it to the next bin.
     """
     key = ", ".join((f'"{period}"', *SERIES))
+    # Sorting by one number is cheaper than by five texts. Filters on the other two still prune.
+    others = ", ".join(name for name in SERIES if name != "service")
+    series = f'PARTITION BY "{period}", service, hash({others})'
     percentiles = (
         f"min(CASE WHEN below >= total * {p / 100 - 1e-12}::DOUBLE THEN duration_ms END) AS p{p}_ms"
         for p in (50, 90, 99)
@@ -58,9 +61,9 @@ def _percentiles(bins: str, period: str) -> str:
             sum(CASE WHEN failed THEN weight ELSE 0 END) AS errors,
             {", ".join(percentiles)}, sum(samples) AS samples
         FROM (
-            SELECT *, sum(weight) OVER (series ROWS UNBOUNDED PRECEDING) AS below,
-                sum(weight) OVER (PARTITION BY {key}) AS total
-            FROM {bins} WINDOW series AS (PARTITION BY {key} ORDER BY duration_ms)
+            SELECT *, sum(weight) OVER ({series}) AS total,
+                sum(weight) OVER ({series} ORDER BY duration_ms ROWS UNBOUNDED PRECEDING) AS below
+            FROM {bins}
         )
         GROUP BY {key}
     """

@@ -17,17 +17,22 @@ import pyarrow as pa
 import pytest
 
 import tailwatch
+from tailwatch.analysts import refresh
 from tailwatch.errors import UserError
 from tailwatch_store.folder import Folder
 from tailwatch_store.publish import publish
-from tailwatch_store.schema import REQUESTS
+from tailwatch_store.queries import Telemetry
+from tailwatch_store.schema import METRICS
 from tailwatch_store.sql_runner import Limits, run_sql
-from tailwatch_store.table import Table
 from tests.collector.harness import RunningCollector
+from tests.store.rows import THIS_HOUR_NS, requests, roll_up
 from tests.support import otlp
 from tests.support.processes import run_cli, running
 
-VIEWS = ("spans", "metrics", "requests", "links", "latency_1m")
+VIEWS = (
+    *("spans", "metrics", "requests", "links", "counters", "histogram_buckets"),
+    *("latency_1m", "latency_1h", "latency_bins_1m", "latency_bins_1h"),
+)
 HOSTILE_NAME = "[bold]\x1b[2J\x9b\nx"
 COPIES = {"incidents": pa.table({"id": [7], "opened": [datetime(2030, 1, 1, tzinfo=UTC)]})}
 
@@ -40,12 +45,12 @@ def collector(tmp_path_factory):
         otlp.post(live.url, otlp.metrics(otlp.gauge("load", 40.0, math.nan, 60.0)))
         live.sealed("spans")
         live.sealed("metrics")
-        publish(live.folder, live.tables, COPIES)
+        publish(live.folder, Telemetry(live.folder), COPIES)
         yield live
 
 
 def test_the_views_are_empty_before_any_data_and_keep_their_columns(tmp_path, collector):
-    publish(Folder(tmp_path), {}, {})
+    publish(Folder(tmp_path), Telemetry(Folder(tmp_path)), {})
     with tailwatch.connect(tmp_path) as empty, tailwatch.connect(collector.folder.root) as full:
         for view in VIEWS:
             assert empty.sql(f"FROM {view}").fetchall() == []
@@ -87,30 +92,38 @@ def test_open_connections_are_snapshots_and_stop_nothing(collector):
         before = ask_analyst()
         otlp.post(collector.url, otlp.traces(otlp.span("later"))).raise_for_status()
         collector.sealed("spans", "name = 'later'")
-        publish(collector.folder, collector.tables, COPIES | {"alerts": pa.table({"id": [1]})})
+        copies = COPIES | {"alerts": pa.table({"id": [1]})}
+        publish(collector.folder, Telemetry(collector.folder), copies)
         with tailwatch.connect(collector.folder.root) as new:
             assert new.sql("FROM alerts").fetchall() == [(1,)]
             assert new.execute(count).fetchone()[0] == before + 1
         assert ask_analyst() == old.execute(count).fetchone()[0] == before
+        refresh(old)
+        assert (len(old.sql("FROM spans").df()), len(old.sql("FROM alerts").df())) == (
+            before + 1,
+            1,
+        )
 
 
-def test_latency_1m_weighs_requests_and_works_on_a_moved_folder(tmp_path):
-    folder = Folder(tmp_path / "old")
-    requests = Table(folder, REQUESTS)
-    minute_ns = time.time_ns() // (60 * 10**9) * 60 * 10**9
-    columns = {
-        "duration_ms": [1, 2, 3, 400, 7],
-        "weight": [50, 40, 9, 1, 1],
-        "failed": [False, False, True, False, False],
-        "start_ns": [minute_ns] * 4 + [minute_ns - 1],
-        "end_ns": [minute_ns + 1] * 5,
-        "seq": [1] * 5,
-    }
-    requests.append(pa.table(columns), 1)
-    publish(folder, {"requests": requests}, COPIES)
+def test_a_moved_folder_works(folder, telemetry, tmp_path):
+    for seq in (1, 2):
+        roll_up(telemetry)
+        telemetry.requests.append(requests(seq, THIS_HOUR_NS), seq)
+    publish(folder, telemetry, COPIES)
     shutil.move(folder.root, tmp_path / "new")
-    query = "SELECT count, errors, p50_ms, p90_ms, p99_ms FROM latency_1m ORDER BY minute"
-    assert run_sql(Folder(tmp_path / "new"), query).rows == [[1, 0, 7, 7, 7], [100, 9, 1, 2, 3]]
+    assert run_sql(Folder(tmp_path / "new"), "SELECT count FROM latency_1m").rows == [[2]]
+
+
+def test_csv_has_no_formulas_and_keeps_numbers(collector):
+    risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", "\r=1", " =1", "-1\n=1", "-e1"]
+    harmless = ["-5", "+1.5e3", "a=b", "a;=1", 'a"b', ""]
+    texts = ", ".join(f"'{text}'" for text in risky + harmless)
+    query = f'SELECT unnest([{texts}]) AS "=x", -1.5e-9 AS a, -7 AS b'
+    done = run_cli("sql", query, "--data", collector.folder.root, "--format", "csv")
+    header, *rows = csv.reader(io.StringIO(done.stdout))
+    expected = ["'" + text.replace("\r", "\n") for text in risky] + harmless
+    assert (header[0], rows) == ("'=x", [[text, "-1.5e-09", "-7"] for text in expected])
+    assert '"a;=1"' in done.stdout
 
 
 def test_each_format_is_exact_and_sends_no_escape_to_a_terminal(collector):
@@ -164,8 +177,28 @@ def test_limits_on_rows_time_and_memory(collector):
         run_sql(collector.folder, query, Limits(memory_bytes=32 << 20))
 
 
-def test_the_documented_queries_run(collector):
-    page = (Path(__file__).parents[2] / "docs/query.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/query.md").read_text()
+
+
+def test_every_column_is_documented(collector):
     with tailwatch.connect(collector.folder.root) as db:
-        results = [db.sql(query).fetchall() for query in re.findall(r"```sql(.*?)```", page, re.S)]
-    assert results == [[], [(None, 10)], []]
+        columns = {column for view in VIEWS for column in db.table(view).columns}
+    assert columns - set(re.findall(r"`(\w+)`", PAGE)) == set()
+
+
+def test_the_documented_queries_give_rows(folder, telemetry):
+    now_ns, trace_id = time.time_ns(), "4bf92f3577b34da6a3ce929d0e0e4736"
+    rows = requests(1, now_ns, trace_id=trace_id, kind="server", attributes='{"batch.size":4}')
+    telemetry.spans.append(rows, 1)
+    telemetry.requests.append(rows, 1)
+    shared = {"seq": 1, "time_ns": now_ns, "temporality": "delta", "value": 1, "count": 3}
+    points = [
+        {"name": "system.cpu.run_queue.delay", "type": "gauge"},
+        {"name": "vllm:generation_tokens_total", "type": "sum"},
+        {"name": "http.server.request.duration", "type": "histogram", "bucket_counts": [3]},
+    ]
+    telemetry.metrics.append(pa.Table.from_pylist([shared | p for p in points], METRICS.columns), 1)
+    publish(folder, telemetry, {})
+    queries = re.findall(r"```sql(.*?)```", PAGE, re.S)
+    with tailwatch.connect(folder.root) as db:
+        assert [len(db.sql(query).df()) for query in queries] == [1] * 8

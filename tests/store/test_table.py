@@ -1,6 +1,7 @@
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -8,17 +9,11 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from tailwatch_store.folder import Folder
 from tailwatch_store.schema import METRICS, SPANS
 from tailwatch_store.table import Table
 from tailwatch_store.table_files import FULL_ROWS, NS_PER_DAY, SETTLED_MS, DataFile, next_merge
 
 NOW_NS = time.time_ns()
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path)
 
 
 def spans(seq, *start_ns):
@@ -100,6 +95,7 @@ def test_vacuum_spares_files_in_their_grace_period_and_takes_old_strays(folder):
     for file in (stray, *merged_away):
         os.utime(file, (1e9, 1e9))
     table.maintain()
+    Table(folder, SPANS).maintain()
     assert not stray.exists()
     assert seqs(merged_away) == seqs(table.files()) == list(range(1, 9))
 
@@ -136,3 +132,16 @@ def test_an_hour_of_commits_keeps_files_few_and_rewrites_bounded(rows_per_commit
     unfinished = [each for each in files if each.rows < FULL_ROWS]
     settled = next_merge(files, 3_600_000 + SETTLED_MS)
     assert settled == (unfinished if len(unfinished) > 1 else [])
+
+
+def test_days_of_commits_leave_one_file_for_each_day_of_arrival():
+    files = []
+    for minute in range(5 * 1440):
+        files.append(DataFile(str(minute), "other", 10, 200, minute * 60_000, 0, 0, 0))
+        while small := next_merge(files, minute * 60_000):
+            rows = sum(each.rows for each in small)
+            merged = replace(small[-1], rows=rows, size_bytes=rows * 20)
+            files = [each for each in files if each not in small] + [merged]
+            files.sort(key=lambda each: each.arrived_ms)
+        assert len(files) < 25
+    assert [each.rows for each in files[:4]] == [14_400] * 4
