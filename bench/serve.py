@@ -17,8 +17,8 @@ import httpx
 
 from tailwatch.children import start_child, stop_children
 from tailwatch.config import Config, Serve
+from tailwatch.control import STATE_PATH
 from tailwatch.network import listen, local_url
-from tailwatch.policy import STATE_PATH
 from tailwatch_cli import traffic
 from tailwatch_server.service import run
 

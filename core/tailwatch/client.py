@@ -10,8 +10,8 @@ import httpx
 from pydantic import TypeAdapter
 
 from tailwatch import api
+from tailwatch.control import ServerState
 from tailwatch.errors import Conflict, NotFound, Unavailable, UserError
-from tailwatch.policy import ServerState
 
 T = TypeVar("T")
 

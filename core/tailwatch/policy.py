@@ -1,4 +1,4 @@
-"""What an operator can change on a running model server, and the control API's messages.
+"""What an operator can change on a running model server.
 
 The server, the analyzer and the dashboard all validate against these classes.
 """
@@ -8,9 +8,6 @@ from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, model_validator
-
-STATE_PATH = "/control/v1/state"  # GET gives a ServerState.
-POLICY_PATH = "/control/v1/policy"  # PUT a PolicyUpdate; gives a ServerState, or 409.
 
 MAX_REPLICAS = 256
 PRIORITY_LEVELS = 5  # 1 is served first, as in Triton.
@@ -207,23 +204,3 @@ class Policy(Settings, frozen=True):
     versions: Versions = Versions()
     feature_cache: FeatureCache = FeatureCache()
     telemetry: TelemetryBudget = TelemetryBudget()
-
-
-class PolicyUpdate(BaseModel, frozen=True, extra="forbid"):
-    revision: int = Field(description="The revision that the caller last read.")
-    policy: Policy
-
-
-class ReplicaState(BaseModel, frozen=True):
-    instance: str = Field(description="Its `service.instance.id` in telemetry.")
-    pid: int | None
-    ready: bool
-    outstanding: int = Field(description="Requests queued for it or running on it.")
-
-
-class ServerState(BaseModel, frozen=True):
-    model: str
-    revision: int
-    policy: Policy
-    replicas: list[ReplicaState]
-    waiting: int = Field(0, description="Requests queued, for one replica or for any.")

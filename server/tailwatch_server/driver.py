@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 
 from tailwatch.config import Serve
+from tailwatch.control import PolicyUpdate, ReplicaState, ServerState
 from tailwatch.conventions import NS_PER_MS
 from tailwatch.errors import Conflict, UserError
-from tailwatch.policy import PolicyUpdate, ReplicaState, ServerState
 from tailwatch.scheduling import messages
 from tailwatch.scheduling.messages import ShedReason
 from tailwatch.scheduling.scheduler import Scheduler

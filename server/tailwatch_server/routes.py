@@ -15,8 +15,8 @@ from starlette.exceptions import HTTPException as RoutingError
 
 from tailwatch.access import Denied, Gate
 from tailwatch.config import Role
+from tailwatch.control import POLICY_PATH, STATE_PATH, PolicyUpdate, ServerState
 from tailwatch.errors import Conflict
-from tailwatch.policy import POLICY_PATH, STATE_PATH, PolicyUpdate, ServerState
 from tailwatch_server.driver import Driver
 from tailwatch_server.http import Exchange, error_body
 from tailwatch_server.protocol import Signature

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx.parser
 
-from tailwatch.policy import POLICY_PATH, STATE_PATH, ServerState
+from tailwatch.control import POLICY_PATH, STATE_PATH, ServerState
 from tests.support.processes import TAILWATCH, free_port, running, wait_for
 
 MODELS = {

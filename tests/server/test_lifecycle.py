@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import pytest
 
-from tailwatch.policy import POLICY_PATH, STATE_PATH
+from tailwatch.control import POLICY_PATH, STATE_PATH
 from tests.server.support import lookup, read_reply, serving
 from tests.support.processes import free_port, has_ended, run_cli, wait_for
 

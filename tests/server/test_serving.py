@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tailwatch.policy import POLICY_PATH, STATE_PATH
+from tailwatch.control import POLICY_PATH, STATE_PATH
 from tailwatch_cli import traffic
 from tests.server.support import lookup, outputs, read_reply, tensor
 from tests.support.processes import wait_for

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from tailwatch import api
-from tailwatch.policy import ServerState
+from tailwatch.control import ServerState
 from tailwatch_analyzer.api.context import Id, Limit, Operator, Running
 from tailwatch_analyzer.api.incidents import incident
 from tailwatch_analyzer.remediation.proposals import propose

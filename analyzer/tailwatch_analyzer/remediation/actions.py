@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from tailwatch import api
+from tailwatch.control import PolicyUpdate
 from tailwatch.errors import Conflict, Unavailable, UserError
-from tailwatch.policy import Policy, PolicyUpdate
+from tailwatch.policy import Policy
 from tailwatch_analyzer.moments import unix_ns
 from tailwatch_analyzer.percentiles import latency_of
 from tailwatch_analyzer.remediation.targets import Targets, stale_revision

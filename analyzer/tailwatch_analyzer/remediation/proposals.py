@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tailwatch.api import ActionRequest, Cause, Fix, Incident
+from tailwatch.control import ServerState
 from tailwatch.conventions import Stage
-from tailwatch.policy import Batching, Routing, ServerState
+from tailwatch.policy import Batching, Routing
 from tailwatch_analyzer.wording import milliseconds
 
 

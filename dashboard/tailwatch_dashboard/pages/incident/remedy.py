@@ -7,8 +7,8 @@ from dash.development.base_component import Component
 
 from tailwatch import api
 from tailwatch.client import Client
+from tailwatch.control import ServerState
 from tailwatch.errors import UserError
-from tailwatch.policy import ServerState
 from tailwatch_dashboard.backend import Backend
 from tailwatch_dashboard.widgets import card, muted, notice, prose
 
