@@ -1,19 +1,17 @@
 """How tailwatch itself is doing."""
 
-from collections.abc import Iterator
 from importlib.metadata import version
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 from tailwatch import api
 from tailwatch.errors import Unavailable
-from tailwatch_analyzer.analyzer import Analyzer
 from tailwatch_analyzer.api.context import Running
+from tailwatch_analyzer.api.exposition import Exposition
 from tailwatch_analyzer.moments import at_second
 from tailwatch_store.control.models import Delivery
+from tailwatch_store.vitals import read_vitals
 
 VERSION = version("tailwatch")
 
@@ -61,21 +59,6 @@ def status(analyzer: Running) -> api.Status:
 def metrics(analyzer: Running) -> Response:
     """For Prometheus."""
     registry = CollectorRegistry()
-    registry.register(_Gauges(analyzer))
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-class _Gauges(Collector):
-    def __init__(self, analyzer: Analyzer) -> None:
-        self._analyzer = analyzer
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        with self._analyzer.control.read() as records:
-            firing = sum(spike.incident is not None for spike in records.open_spikes())
-            pending = len(records.newest(Delivery, status="pending"))
-        for name, meaning, value in (
-            ("incidents_firing", "Incidents that are open.", firing),
-            ("deliveries_pending", "Notices that no webhook has taken yet.", pending),
-            ("analyzed_timestamp_seconds", "End of the last pass.", self._analyzer.analyzed_s or 0),
-        ):
-            yield GaugeMetricFamily(f"tailwatch_{name}", meaning, value=value)
+    registry.register(Exposition(analyzer, status(analyzer)))
+    text = generate_latest(registry) + read_vitals(analyzer.folder).encode()
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -3,7 +3,6 @@
 Incidents of these services are explained by `scenes.explained`.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwatch.config.scrape import Histogram
-from tailwatch.conventions import NS_PER_MS, NS_PER_S, full_name
-from tailwatch_analyzer.histograms.order import Merger
+from tailwatch.conventions import NS_PER_MS, full_name
+from tailwatch_analyzer.histograms.order import Merger, step_ns_for
 from tailwatch_analyzer.histograms.series import LONGEST_GAP_NS, Interval, Series, counts_of
 from tailwatch_analyzer.histograms.sources import MS_PER, read_labels, sources
 from tailwatch_analyzer.histograms.spread import Cells, spread
@@ -27,13 +26,10 @@ from tailwatch_store.schema import BUCKETS, ORIGIN
 
 MOST_POINTS = 2000  # In one step, which bounds memory on a backlog.
 MOST_SERVICES, MOST_SERIES = 2000, 100_000  # Kept in memory. Others are read from the store again.
-# An interval does not say for how long it was slow: a pause of one second looks like a slow
-# minute. So it counts as this many slow seconds, which is too few to page by itself.
-SECONDS_OF_EVIDENCE = 3
 
 Point = dict[str, Any]
 ServiceKey = tuple[str, str]
-Piece = tuple[dict[str, Any], Cells, int]  # What its rows share; and its step, in seconds.
+Piece = tuple[dict[str, Any], Cells, int]  # What its rows share; its cells; and `step_ns_for` it.
 
 
 @dataclass
@@ -84,7 +80,7 @@ class HistogramFollower:
                 stored.append(rows)
                 service.merger.held.append(proven)
             if service.merger.held:
-                judged += service.merger.release()
+                judged.append(service.merger.release())
         self._store(stored, upto_seq)
         self.done_seq = upto_seq
         return pa.concat_tables(judged) if any(map(len, judged)) else None
@@ -123,9 +119,8 @@ class HistogramFollower:
             if not (is_probe(labels.route) or is_probe(labels.target)):
                 shared = {name: point[name] for name in ("seq", *ORIGIN)}
                 shared |= {"route": labels.route, "model": labels.model, "failed": labels.failed}
-                span_s = round((interval.to_ns - interval.from_ns) / NS_PER_S)
-                step_s = max(math.ceil(span_s / SECONDS_OF_EVIDENCE), 1)
-                yield shared, spread(interval, series.levels_ms), step_s
+                step_ns = step_ns_for(interval.to_ns - interval.from_ns)
+                yield shared, spread(interval, series.levels_ms), step_ns
 
     def _advance(self, service: _Service, point: Point) -> tuple[Series, Interval | None]:
         # Not the whole resource: a label that is added to a target starts no new count.
@@ -161,7 +156,7 @@ def _service_of(point: Point) -> ServiceKey:
 
 def _tables(pieces: list[Piece]) -> tuple[pa.Table, pa.Table]:
     """The rows to store, and the rows to judge."""
-    shared, parts, steps_s = zip(*pieces, strict=True)
+    shared, parts, steps_ns = zip(*pieces, strict=True)
     piece = np.repeat(np.arange(len(parts)), [len(part.weight) for part in parts])
     cells = Cells(*map(np.concatenate, zip(*parts, strict=True)))
     common = pa.Table.from_pylist(list(shared)).take(piece)
@@ -176,7 +171,7 @@ def _tables(pieces: list[Piece]) -> tuple[pa.Table, pa.Table]:
         }
         return pa.table(columns, schema=BUCKETS.columns)
 
-    step_ns = np.array(steps_s)[piece] * NS_PER_S
+    step_ns = np.array(steps_ns)[piece]
     return (
         table(cells.end_ns, cells.duration_ms),
         table(cells.end_ns // step_ns * step_ns, cells.level_ms),

@@ -28,7 +28,7 @@ class Counts:
         """None if it was reset."""
         if self.exponential:  # Its buckets merge as its range grows.
             places = self.upper_ms.searchsorted(before.upper_ms).clip(max=len(self.upper_ms) - 1)
-            earlier = np.bincount(places, before.requests, len(self.upper_ms))
+            earlier = np.bincount(places, before.requests, len(self.upper_ms)).astype(float)
         elif np.array_equal(self.upper_ms, before.upper_ms):
             earlier = before.requests
         else:

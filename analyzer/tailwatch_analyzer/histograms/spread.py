@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tailwatch.conventions import NS_PER_S
 from tailwatch_analyzer.histograms.series import LONGEST_MS, Interval, Numbers
 
-MOST_SLOTS = 60
+LEAST_SLOTS, MOST_SLOTS = 8, 60  # A slot has one duration for each bucket.
 MOST_ROWS = 1200  # Of one interval, unless it has more buckets in use than that.
 GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples fill a range evenly, with no randomness.
 ABOVE = 1 + 1e-9  # A request in the bucket above a limit has broken it.
@@ -37,7 +37,9 @@ def spread(interval: Interval, remembered_ms: dict[float, float]) -> Cells:
     level = levels(low, high, requests, counts.sum_ms, remembered_ms)
 
     span_ns = interval.to_ns - interval.from_ns
-    slots = max(min(round(span_ns / NS_PER_S), MOST_SLOTS, MOST_ROWS // len(used)), 1)
+    seconds = max(round(span_ns / NS_PER_S), 1)
+    slots = seconds * math.ceil(LEAST_SLOTS / seconds)
+    slots = max(min(slots, MOST_SLOTS, MOST_ROWS // len(used)), 1)
     turn = interval.to_ns // NS_PER_S % 1009
     phase = (used + turn) * GOLDEN % 1  # Or every lone request would fall in the same slot.
     running = np.floor(np.outer(np.arange(slots + 1) / slots, requests) + phase)

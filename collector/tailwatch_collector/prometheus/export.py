@@ -26,7 +26,7 @@ class Export:
         self._scopes: dict[str | None, ScopeMetrics] = {}
 
     def to_bytes(self) -> bytes:
-        return self._data.SerializeToString()
+        return bytes(self._data.SerializeToString())
 
     def gauge(
         self, name: str, value: float, unit: str = "", labels: Pairs = (), pod: str | None = None
