@@ -18,7 +18,7 @@ from tailwatch_analyzer.api.ranges import STEPS_S, Range, aligned, step_for, ste
 from tailwatch_analyzer.moments import at_ns, at_second
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_by, latency_of
 from tailwatch_store.queries import Telemetry, Window, explore
-from tailwatch_store.queries.latency import finest_step_ns, latency_bins
+from tailwatch_store.queries.latency import RAW_NS, finest_step_ns, latency_bins
 
 RECENT_S = 60
 STEADY_S = 5  # Requests that span less than this are a burst, not a rate.
@@ -33,7 +33,7 @@ def services(analyzer: Running) -> list[api.Service]:
     """The most troubled first."""
     now_s = time.time()
     minute = Window(int((now_s - RECENT_S) * NS_PER_S), int((now_s + RECENT_S) * NS_PER_S))
-    bins = latency_bins(analyzer.telemetry, minute).to_pandas()
+    bins = latency_bins(analyzer.telemetry, minute, periods_ns=[RAW_NS]).to_pandas()
     groups = dict(iter(bins.groupby(["environment", "service"])))
     with analyzer.control.read() as records:
         spikes = sorted(records.open_spikes(), key=lambda spike: spike.incident is not None)

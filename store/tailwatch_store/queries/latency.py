@@ -18,11 +18,13 @@ def latency_bins(
     step_ns: int | None = None,
     service: str | None = None,
     environment: str | None = None,
+    periods_ns: Sequence[int] = PERIODS_NS,
 ) -> pa.Table:
     """Histograms of duration for each service and step. Bins, unlike percentiles, add up.
 
     Steps of whole minutes or hours, in a window that begins on one, are read from the rollups.
-    There `first_ns` and `last_ns` are only the starts of periods.
+    There `first_ns` and `last_ns` are only the starts of periods; for exact ones, allow only
+    `RAW_NS` in `periods_ns`.
     """
     sql = f"""
         SELECT environment, {FULL_NAME} AS service, step, failed, {BIN_MS} AS duration_ms,
@@ -31,17 +33,22 @@ def latency_bins(
             SELECT environment, namespace, service, step, failed, bin,
                    sum(weight) AS weight, sum(samples) AS samples,
                    min(time_ns) AS first_ns, max(time_ns) AS last_ns
-            FROM ({stepped(telemetry, window, step_ns)}) GROUP BY ALL
+            FROM ({stepped(telemetry, window, step_ns, periods_ns)}) GROUP BY ALL
         )
     """
     return run(sql, service=service, environment=environment)
 
 
-def stepped(telemetry: Telemetry, window: Window, step_ns: int | None) -> str:
+def stepped(
+    telemetry: Telemetry,
+    window: Window,
+    step_ns: int | None,
+    periods_ns: Sequence[int] = PERIODS_NS,
+) -> str:
     """SQL for the bins of `$service` in `$environment`, not yet summed, each with its step."""
     periods_ns = [
         period_ns
-        for period_ns in PERIODS_NS
+        for period_ns in periods_ns
         if step_ns is None or step_ns % period_ns == window.from_ns % period_ns == 0
     ]
     selects = (
