@@ -38,6 +38,15 @@ class Attribute(StrEnum):
     ROUTING = "route.policy"
     ROUTE = "http.route"
     STATUS_CODE = "http.response.status_code"
+    INPUT_BYTES = "http.request.body.size"
+    INPUT_ROWS = "input.rows"
+    INPUT_VALUES = "input.values"
+    PRIORITY = "request.priority"
+    DEADLINE_MS = "request.deadline_ms"
+    # These are absent where they do not apply.
+    CACHE_RESULT = "features.cache.result"
+    FALLBACK = "request.fallback"  # What answered in place of the model: `model` or `cache`.
+    HEDGED = "request.hedged"
 
 
 class Metric(StrEnum):
