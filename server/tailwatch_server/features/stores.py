@@ -1,6 +1,6 @@
 """The feature stores. Each gives a key's value, or None for a key that it does not have."""
 
-from typing import Protocol
+from typing import Protocol, cast
 from urllib.parse import quote, urlsplit
 
 import httpx
@@ -48,7 +48,7 @@ class RedisStore:
         try:
             # A range, so that a huge value is never read. It is empty for a key that is absent.
             value = await self._client.getrange(key, 0, self._max_bytes)
-            return bytes(value) if value or await self._client.exists(key) else None
+            return cast(bytes, value) if value or await self._client.exists(key) else None
         except (RedisError, OSError) as error:
             if isinstance(error, ResponseError) and "WRONGTYPE" in str(error):
                 raise BadValue("it is not a Redis string") from None
