@@ -1,4 +1,4 @@
-"""One batch on a replica. Whatever is wrong with a request reaches that request alone."""
+"""One batch on a model. Whatever is wrong with a request reaches that request alone."""
 
 import time
 from contextlib import suppress
@@ -6,57 +6,116 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from tailwatch_server.http import error_body
-from tailwatch_server.protocol import BadRequest, Job
-from tailwatch_server.replica import Done
-from tailwatch_server.runtime import ModelFailed, OnnxModel
-from tailwatch_server.tensors import Array, from_json, to_json
+from tailwatch_server.loading import load_model
+from tailwatch_server.protocol import (
+    BadRequest,
+    Form,
+    Job,
+    ModelFailed,
+    Reply,
+    error_reply,
+    read_form,
+)
+from tailwatch_server.replica import Done, ReplicaSpec
+from tailwatch_server.replies import Encoder
+from tailwatch_server.tensors import Array, from_json, from_raw, rows_from_json
 
 Outcome = list[Array] | BadRequest | ModelFailed
 
 
-def run_batch(name: str, model: OnnxModel, jobs: list[Job]) -> Done:
-    started_ns = time.monotonic_ns()
-    inputs = [_decode(model, job) for job in jobs]
-    decoded_ns = time.monotonic_ns()
-    results = iter(_compute(model, [each for each in inputs if isinstance(each, list)]))
-    computed_ns = time.monotonic_ns()
-    replies = [
-        _reply(name, model, job, next(results) if isinstance(each, list) else each)
-        for job, each in zip(jobs, inputs, strict=True)
-    ]
-    return Done(replies, started_ns, decoded_ns, computed_ns)
+class Runner:
+    """A model, loaded and warmed up in this process. Raises `UserError` if it cannot be.
 
+    The front can keep one for a model that is far cheaper than a hop between processes, such as
+    a fallback: `runner.run([job]).replies[0]`, for a job checked against `runner.signature`. The
+    spec's cores, memory limit and GPU bind whole processes, so only a replica applies them.
+    """
 
-def _decode(model: OnnxModel, job: Job) -> Outcome:
-    try:
-        return list(map(from_json, job.data, job.shapes, model.signature.inputs))
-    except BadRequest as error:
-        return error
+    def __init__(self, spec: ReplicaSpec) -> None:
+        self._model, self.signature = load_model(spec)
+        self._encoder = Encoder(spec.name, self.signature)
 
+    def run(self, jobs: list[Job]) -> Done:
+        """Jobs must have one batch key. This never raises for what a job holds."""
+        done = Done([], time.monotonic_ns(), 0, 0)
+        self._model.preprocess_ns = self._model.postprocess_ns = 0
+        first = jobs[0].form
+        alike = self.signature.batchable and all([job.form == first for job in jobs])  # noqa: C419
+        if not (alike and self._run_alike(read_form(first), jobs, done)):
+            self._run_each(jobs, done)
+        done.preprocess_ns = self._model.preprocess_ns
+        done.postprocess_ns = self._model.postprocess_ns
+        return done
 
-def _compute(model: OnnxModel, requests: list[list[Array]]) -> list[Outcome]:
-    """Run the requests together. If that fails, halve them until the culprit is alone."""
-    if not requests:
-        return []
-    if len(requests) == 1:
+    def _run_alike(self, form: Form, jobs: list[Job], done: Done) -> bool:
+        """The usual batch, with no array made for any one request. False if it is not that."""
+        rows, inputs = form.shapes[0][0], []
+        if not rows or any(shape[0] != rows for shape in form.shapes):
+            return False
+        for index, spec in enumerate(self.signature.inputs):
+            parts, shape = [job.data[index] for job in jobs], form.shapes[index]
+            if not form.raw[index]:
+                array = rows_from_json(parts, shape, spec)
+            elif spec.datatype != "BYTES":
+                whole = (rows * len(jobs), *shape[1:])
+                array = from_raw(memoryview(b"".join(parts)), whole, spec)
+            else:
+                array = None
+            if array is None:
+                return False
+            inputs.append(array)
+        done.decoded_ns = time.monotonic_ns()
+        outcome = self._attempt(inputs)
+        done.computed_ns = time.monotonic_ns()
+        if len(jobs) == 1:
+            done.replies = [self._reply(jobs[0], outcome)]
+        elif isinstance(outcome, list) and _has_rows(outcome, rows * len(jobs)):
+            done.replies = self._encoder.many(form, outcome, len(jobs))
+        return bool(done.replies)
+
+    def _run_each(self, jobs: list[Job], done: Done) -> None:
+        inputs = [self._decode(job) for job in jobs]
+        done.decoded_ns = done.decoded_ns or time.monotonic_ns()
+        results = iter(self._compute([each for each in inputs if isinstance(each, list)]))
+        done.computed_ns = time.monotonic_ns()
+        done.replies = [
+            self._reply(job, next(results) if isinstance(each, list) else each)
+            for job, each in zip(jobs, inputs, strict=True)
+        ]
+
+    def _decode(self, job: Job) -> Outcome:
+        form = read_form(job.form)
+        parts = zip(form.raw, job.data, form.shapes, self.signature.inputs, strict=True)
         try:
-            return [model.run(requests[0])]
+            return [(from_raw if raw else from_json)(*tensor) for raw, *tensor in parts]
+        except BadRequest as error:
+            return error
+
+    def _attempt(self, inputs: list[Array]) -> Outcome:
+        try:
+            return self._model.run(inputs)
         except (BadRequest, ModelFailed) as error:
-            return [error]
-    edges = [0, *accumulate(len(inputs[0]) for inputs in requests)]
-    with suppress(BadRequest, ModelFailed):
-        outputs = model.run([np.concatenate(parts) for parts in zip(*requests, strict=True)])
-        if all(output.shape[:1] == (edges[-1],) for output in outputs):
-            return [[output[start:end] for output in outputs] for start, end in pairwise(edges)]
-    half = len(requests) // 2
-    return _compute(model, requests[:half]) + _compute(model, requests[half:])
+            return error
+        except MemoryError:
+            return ModelFailed("The replica is at its memory limit. Raise it, or send less.")
+
+    def _compute(self, requests: list[list[Array]]) -> list[Outcome]:
+        """Run the requests together. If that fails, halve them until the culprit is alone."""
+        if len(requests) <= 1:
+            return list(map(self._attempt, requests))
+        with suppress(ValueError, IndexError, TypeError):  # Their shapes cannot be joined.
+            edges = [0, *accumulate(len(inputs[0]) for inputs in requests)]
+            outputs = self._attempt(list(map(np.concatenate, zip(*requests, strict=True))))
+            if isinstance(outputs, list) and _has_rows(outputs, edges[-1]):
+                return [[each[start:end] for each in outputs] for start, end in pairwise(edges)]
+        half = len(requests) // 2
+        return self._compute(requests[:half]) + self._compute(requests[half:])
+
+    def _reply(self, job: Job, outcome: Outcome) -> Reply:
+        if isinstance(outcome, list):
+            return self._encoder.one(read_form(job.form), outcome)
+        return error_reply(outcome.status if isinstance(outcome, BadRequest) else 500, str(outcome))
 
 
-def _reply(name: str, model: OnnxModel, job: Job, outcome: Outcome) -> tuple[int, bytes]:
-    if not isinstance(outcome, list):
-        return 400 if isinstance(outcome, BadRequest) else 500, error_body(str(outcome))
-    outputs = list(zip(model.signature.outputs, outcome, strict=True))
-    if job.outputs:
-        outputs = [outputs[index] for index in job.outputs]
-    return 200, to_json(name, model.signature.version, job.id, outputs)
+def _has_rows(outputs: list[Array], rows: int) -> bool:
+    return all(output.shape[:1] == (rows,) for output in outputs)

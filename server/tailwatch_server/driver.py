@@ -18,9 +18,10 @@ from tailwatch.errors import Conflict, UserError
 from tailwatch.scheduling import messages
 from tailwatch.scheduling.messages import ShedReason
 from tailwatch.scheduling.scheduler import Scheduler
-from tailwatch_server.http import JSON, Exchange, error_body
-from tailwatch_server.protocol import BadRequest, Job, Signature, check_request
-from tailwatch_server.replica import Broken, Done, Ready, run_replica
+from tailwatch_server import protocol
+from tailwatch_server.checking import Checker
+from tailwatch_server.protocol import BadRequest, Job, Reply, Served, Signature, error_reply, find
+from tailwatch_server.replica import Broken, Done, Ready, ReplicaSpec, run_replica
 from tailwatch_server.telemetry.records import BatchRecord, Identity, Record
 from tailwatch_server.workers import Worker
 
@@ -38,7 +39,7 @@ _decode = msgspec.msgpack.Decoder(Ready | Broken | Done).decode
 
 @dataclass(slots=True)
 class Call:
-    exchange: Exchange
+    exchange: protocol.Call
     job: Job
     queue_depth: int
 
@@ -47,6 +48,7 @@ class Driver:
     def __init__(self, identity: Identity, file: Path, settings: Serve) -> None:
         self.identity = identity
         self.signature: Signature | None = None
+        self.checker: Checker | None = None
         # Ends with the first replica that is ready, or with the reason why none can be.
         self.loaded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.replicas = [
@@ -62,6 +64,10 @@ class Driver:
 
     def is_ready(self) -> bool:
         return any(self._scheduler.is_up(replica.index) for replica in self.replicas)
+
+    def served(self) -> list[Served]:
+        version = self.signature.version if self.signature else ""
+        return [Served(self.identity.model, version, self.signature, self.is_ready())]
 
     def state(self) -> ServerState:
         scheduler = self._scheduler
@@ -90,15 +96,16 @@ class Driver:
         self._revision += 1
         self.tell(messages.PolicyChanged(update.policy))
 
-    def infer(self, exchange: Exchange) -> None:
+    def infer(self, exchange: protocol.Call, model: str, version: str) -> None:
         depth = self._scheduler.waiting
-        if self.signature is None:
-            self._reply(exchange, depth, 503, error_body("The model is loading."), "loading")
-            return
         try:
-            checked = check_request(exchange.body, self.signature)
+            if self.checker is None or model != self.identity.model or version:
+                find(self, model, version)
+            assert self.checker
+            checked = exchange.check(self.checker)
         except BadRequest as error:
-            self._reply(exchange, depth, 400, error_body(str(error)))
+            failure = "loading" if error.status == 503 else None
+            self._reply(exchange, depth, error_reply(error.status, str(error)), failure)
             return
         request = next(self._ids)
         self._calls[request] = Call(exchange, checked.job, depth)
@@ -124,7 +131,7 @@ class Driver:
                 case messages.Shed(request, reason):
                     call = self._calls.pop(request)
                     status, text = SHED_REPLIES[reason]
-                    self._reply(call.exchange, call.queue_depth, status, error_body(text), reason)
+                    self._reply(call.exchange, call.queue_depth, error_reply(status, text), reason)
                 case messages.WakeAt(at_ns):
                     if self._timer:
                         self._timer.cancel()
@@ -139,36 +146,35 @@ class Driver:
         ran = BatchRecord(
             batch.replica, batch.rows, done.started_ns, done.decoded_ns, done.computed_ns
         )
-        for request, (status, body) in zip(batch.requests, done.replies, strict=True):
+        for request, reply in zip(batch.requests, done.replies, strict=True):
             call = self._calls.pop(request)
-            failure = "model_failed" if status >= 500 else None
-            self._reply(call.exchange, call.queue_depth, status, body, failure, ran)
+            failure = "model_failed" if reply.status >= 500 else None
+            self._reply(call.exchange, call.queue_depth, reply, failure, ran)
 
     def _abandon(self, request: int) -> None:
         self.tell(messages.Cancelled(request))
 
     def _reply(
         self,
-        exchange: Exchange,
+        exchange: protocol.Call,
         queue_depth: int,
-        status: int,
-        body: bytes,
+        reply: Reply,
         failure: str | None = None,
         batch: BatchRecord | None = None,
     ) -> None:
         # Read before the write, which can hand this core to the client that it wakes.
         ended_ns = time.monotonic_ns()
-        if status == CLIENT_GONE:
+        if reply.status == CLIENT_GONE:
             exchange.on_abandoned = None
         else:
-            exchange.reply(status, body, JSON + b"retry-after: 1\r\n" if status == 503 else JSON)
+            exchange.answer(reply)
         if self.records is not None:
             self.records.append(
                 Record(
                     exchange.began_ns,
                     exchange.received_ns,
                     ended_ns,
-                    status,
+                    reply.status,
                     failure,
                     queue_depth,
                     self._scheduler.policy.routing,
@@ -180,7 +186,8 @@ class Driver:
 
 class ReplicaWorker(Worker):
     def __init__(self, driver: Driver, index: int, file: Path, threads: int) -> None:
-        super().__init__(f"replica-{index + 1}", run_replica, driver.identity.model, file, threads)
+        spec = ReplicaSpec(driver.identity.model, file, threads=threads)
+        super().__init__(f"replica-{index + 1}", run_replica, spec)
         self.index = index
         self.batch = messages.RunBatch(index, [], 0)
         self._driver = driver
@@ -191,7 +198,7 @@ class ReplicaWorker(Worker):
             case Done() as done:
                 driver.finish(self.batch, done)
             case Ready(signature) if driver.signature in (None, signature):
-                driver.signature = signature
+                driver.signature, driver.checker = signature, Checker(signature)
                 self.mark_healthy()
                 driver.tell(messages.ReplicaUp(self.index))
                 if not driver.loaded.done():

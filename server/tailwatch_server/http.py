@@ -11,11 +11,15 @@ from collections import deque
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import cast
+from urllib.parse import quote
 
 import httptools
 import msgspec
 
 from tailwatch.conventions import NS_PER_S
+from tailwatch_server.checking import Checker
+from tailwatch_server.protocol import Checked, Marks, Reply, error_body
+from tailwatch_server.rest import JSON_LENGTH, check_body, inflate
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_CONNECTIONS = 10_000
@@ -24,21 +28,19 @@ MAX_PIPELINED = 64
 PATIENCE_S = 75
 
 JSON = b"content-type: application/json\r\n"
+BINARY = b"content-type: application/octet-stream\r\n" + JSON_LENGTH + b": %d\r\n"
 STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
 
 
-def error_body(message: str) -> bytes:
-    return msgspec.json.encode({"error": message})
-
-
 class Exchange:
-    """A request and, once `reply` is called, its response. Header names are in lower case."""
+    """A request and its response. For inference it is a `Call`; other routes use `reply`."""
 
     __slots__ = (
         "began_ns",
         "body",
         "connection",
         "headers",
+        "id",
         "keep_alive",
         "method",
         "on_abandoned",
@@ -52,9 +54,34 @@ class Exchange:
         self.began_ns = self.received_ns = began_ns
         self.method = self.target = self.body = b""
         self.headers: dict[bytes, bytes] = {}
+        self.id: str | None = None
         self.keep_alive = False
         self.response: bytes | None = None
         self.on_abandoned: Callable[[], None] | None = None
+
+    def check(self, checker: Checker) -> Checked:
+        body, headers = self.body, self.headers
+        if encoding := headers.get(b"content-encoding"):
+            body = inflate(body, encoding, self.connection.front.max_body_bytes)
+        checked, self.id = check_body(checker, body, headers.get(JSON_LENGTH))
+        return checked
+
+    def answer(self, reply: Reply, marks: Marks | None = None) -> None:
+        status, body, headers = reply.status, reply.body, JSON
+        if status == 200:
+            if self.id is not None or marks:
+                extras = {"id": self.id, "parameters": marks or None}
+                opening = msgspec.json.encode({k: v for k, v in extras.items() if v is not None})
+                body = b"%b,%b" % (opening[:-1], body[1:])
+            if reply.json_bytes:
+                headers = BINARY % (reply.json_bytes + len(body) - len(reply.body))
+        elif status in (429, 503):
+            headers += b"retry-after: 1\r\n"
+        if marks:
+            for name, value in marks.items():
+                text = str(value).lower() if isinstance(value, bool) else quote(value)
+                headers += f"tailwatch-{name.replace('_', '-')}: {text}\r\n".encode()
+        self.reply(status, body, headers)
 
     def reply(self, status: int, body: bytes, headers: bytes = JSON) -> None:
         self.on_abandoned = None
@@ -112,7 +139,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, front: Front) -> None:
         self.pending: deque[Exchange] = deque()
         self.active_ns = self._read_ns = time.monotonic_ns()
-        self._front = front
+        self.front = front
         self._parser = httptools.HttpRequestParser(self)
         self._incoming = Exchange(self, self._read_ns)
         self._chunks: list[bytes] = []
@@ -121,13 +148,13 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._front.connections.add(self)
-        if len(self._front.connections) > MAX_CONNECTIONS:
+        self.front.connections.add(self)
+        if len(self.front.connections) > MAX_CONNECTIONS:
             self._refuse(503, f"The server already has {MAX_CONNECTIONS} connections.")
             self.transport.close()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._front.connections.discard(self)
+        self.front.connections.discard(self)
         abandoned, self.pending = self.pending, deque()
         for exchange in abandoned:
             if exchange.on_abandoned:
@@ -201,7 +228,7 @@ class Connection(asyncio.Protocol):
         self.pending.append(exchange)
         if len(self.pending) >= MAX_PIPELINED:
             self._throttle()
-        self._front.handle(exchange)
+        self.front.handle(exchange)
 
     def flush(self) -> None:
         """Write the responses that are ready and have none unwritten before them."""
@@ -232,7 +259,7 @@ class Connection(asyncio.Protocol):
         self.data_received(head + b"\r\n" + rest)
 
     def _check_size(self, body_bytes: int) -> None:
-        if body_bytes > (limit := self._front.max_body_bytes):
+        if body_bytes > (limit := self.front.max_body_bytes):
             raise Refused(413, f"The body is over {limit} bytes. Raise serve.max_body_bytes.")
 
     def _refuse(self, status: int, message: str) -> None:

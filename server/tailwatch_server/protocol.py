@@ -1,23 +1,36 @@
-"""Open Inference Protocol requests: their envelope, checked against the model's signature.
+"""What every transport of the Open Inference Protocol has in common.
 
-Tensor data stays raw JSON here. The replica parses it, so that cost spreads over the replicas and
-a large request does not stall the front.
+A request arrives as a `Call`. `call.check(checker)` gives what the scheduler needs and a `Job`; a
+replica, a `Runner` or a remote node turns the job into a `Reply`; `call.answer(reply)` sends it.
 """
 
-import math
-from collections.abc import Hashable
-from typing import Annotated
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
-from msgspec import Meta, Raw, Struct
+from msgspec import Struct
 
 from tailwatch.errors import UserError
 
+if TYPE_CHECKING:
+    from tailwatch_server.checking import Checker
+
 ANY = -1  # A dimension of any size.
-MAX_TIMEOUT_US = 3_600_000_000
+
+Shape = tuple[int, ...]
+Marks = Mapping[str, str | bool]
 
 
 class BadRequest(UserError):
+    """The caller is told the message, with the HTTP `status` or gRPC's equal of it."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class ModelFailed(Exception):
     pass
 
 
@@ -33,37 +46,30 @@ class Signature(Struct, frozen=True):
     version: str
     # Whether requests can be joined along the first dimension without changing their answers.
     batchable: bool
+    platform: str = "onnx_onnxv1"
 
 
-class Tensor(Struct, gc=False):
-    name: str
-    datatype: str
-    shape: Annotated[list[Annotated[int, Meta(ge=0, lt=1 << 31)]], Meta(max_length=32)]
-    data: Raw
+class Form(Struct, frozen=True, array_like=True):
+    """All of a job but its values. Inputs follow the order of the signature."""
 
-
-class Wanted(Struct, gc=False):
-    name: str
-
-
-class Parameters(Struct, frozen=True):
-    timeout: Annotated[int, Meta(ge=0, le=MAX_TIMEOUT_US)] = 0  # Microseconds; 0 is unset.
-
-
-class Envelope(Struct, gc=False):
-    inputs: list[Tensor]
-    id: str | None = None
-    parameters: Parameters | None = None
-    outputs: list[Wanted] | None = None
+    shapes: tuple[Shape, ...]
+    raw: tuple[bool, ...]  # For each input: the protocol's binary layout, or else JSON.
+    outputs: tuple[tuple[int, bool], ...]  # The index of each wanted output, and if it goes raw.
+    grpc: bool
 
 
 class Job(Struct, array_like=True, gc=False):
-    """What a replica needs of a request. Lists follow the order of the signature."""
+    """What a replica needs of a request. It holds no id, so equal jobs have equal replies.
 
-    id: str | None
-    shapes: list[list[int]]
-    data: list[memoryview]
-    outputs: list[int]  # Empty for all.
+    It suits only the signature that it was checked against. For a fallback or a shadow, check the
+    call again with that model's checker.
+    """
+
+    form: bytes  # A `Form` in MessagePack. Callers repeat a few, so each is coded once.
+    data: Sequence[memoryview]
+
+
+read_form = lru_cache(1024)(msgspec.msgpack.Decoder(Form).decode)
 
 
 class Checked(Struct, gc=False):
@@ -71,68 +77,94 @@ class Checked(Struct, gc=False):
     rows: int
     values: int
     batch_key: Hashable
-    timeout_ns: int | None
+    # Looked-up inputs that the request left out. `Checker.attach` must fill them before it runs.
+    missing: tuple[str, ...]
+    # The request's parameters that are strings or integers, as text: a client id, a feature key.
+    parameters: Mapping[str, str]
+    timeout_ns: int | None = None
+    priority: int = 0  # As in Triton: 1 is the highest, and 0 is unset.
 
 
-_decode = msgspec.json.Decoder(Envelope).decode
+class Reply(Struct, frozen=True, array_like=True, gc=False, omit_defaults=True):
+    """An outcome in the encoding that its job asked for. It can be sent any number of times.
+
+    An error is the same for every transport: an HTTP status and `{"error": message}`.
+    """
+
+    status: int
+    body: bytes
+    json_bytes: int = 0  # If binary tensors follow the JSON, where they begin.
 
 
-def check_request(body: bytes, signature: Signature) -> Checked:
-    try:
-        envelope = _decode(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise BadRequest(f"The body is not an inference request in JSON: {error}.") from None
-    given = {tensor.name: tensor for tensor in envelope.inputs}
-    if len(envelope.inputs) != len(signature.inputs):
-        raise _wrong_inputs(envelope, signature)
-    shapes, data, values = [], [], 0
-    for spec in signature.inputs:
-        tensor = given.get(spec.name)
-        if tensor is None:
-            raise _wrong_inputs(envelope, signature)
-        values += _check_tensor(tensor, spec)
-        shapes.append(tensor.shape)
-        data.append(memoryview(tensor.data))
-    rows, batch_key = 1, None
-    if signature.batchable and values and all(shape[0] == shapes[0][0] for shape in shapes):
-        rows, batch_key = shapes[0][0], tuple([tuple(shape[1:]) for shape in shapes])
-    outputs = _output_indexes(envelope.outputs, signature) if envelope.outputs else []
-    timeout_us = envelope.parameters.timeout if envelope.parameters else 0
-    job = Job(envelope.id, shapes, data, outputs)
-    return Checked(job, rows, values, batch_key, timeout_us * 1000 or None)
+def error_body(message: str) -> bytes:
+    return msgspec.json.encode({"error": message})
 
 
-def _check_tensor(tensor: Tensor, spec: TensorSpec) -> int:
-    """Return how many values it should hold."""
-    if tensor.datatype != spec.datatype:
-        raise BadRequest(f"Input {spec.name!r} must be {spec.datatype}, not {tensor.datatype}.")
-    # ONNX Runtime reports no dimensions for an unknown rank as for a scalar, so it judges those.
-    if spec.shape and not _fits(tensor.shape, spec.shape):
-        raise BadRequest(
-            f"Input {spec.name!r} has the shape {tensor.shape}; the model takes {spec.shape}, "
-            f"where {ANY} is any size."
-        )
-    values = math.prod(tensor.shape)
-    if values > len(tensor.data):
-        raise BadRequest(f"Input {spec.name!r} has too little data for the shape {tensor.shape}.")
-    return values
+def error_reply(status: int, message: str) -> Reply:
+    """Make the frequent ones once: a refusal must cost less than an answer."""
+    return Reply(status, error_body(message))
 
 
-def _fits(shape: list[int], wanted: list[int]) -> bool:
-    if len(shape) != len(wanted):
-        return False
-    return all(want in (ANY, size) for size, want in zip(shape, wanted, strict=True))
+def error_message(reply: Reply) -> str:
+    return str(msgspec.json.decode(reply.body)["error"])
 
 
-def _wrong_inputs(envelope: Envelope, signature: Signature) -> BadRequest:
-    wanted = [spec.name for spec in signature.inputs]
-    given = [tensor.name for tensor in envelope.inputs]
-    return BadRequest(f"The model takes the inputs {wanted}, but the request has {given}.")
+class Call(Protocol):
+    """One inference request on any transport. Use it on the event loop only."""
+
+    # Monotonic. `began_ns` includes the time that the request lay unread, where that is known.
+    began_ns: int
+    received_ns: int
+    body: bytes
+    # HTTP headers or gRPC metadata, with names in lower case. Calls share them: do not write.
+    headers: dict[bytes, bytes]
+    # Set it to hear that the caller has gone. `answer` clears it, and is harmless after that.
+    on_abandoned: Callable[[], None] | None
+
+    def check(self, checker: "Checker") -> Checked:
+        """Raises `BadRequest`, to be answered with `error_reply(error.status, str(error))`."""
+
+    def answer(self, reply: Reply, marks: Marks | None = None) -> None:
+        """Send the reply, once, with the request's id.
+
+        `marks`, such as `{"fallback": True}`, become the response's `parameters`, and on HTTP
+        also headers (`tailwatch-fallback: true`). A 429 or 503 gets `Retry-After`.
+        """
 
 
-def _output_indexes(wanted: list[Wanted], signature: Signature) -> list[int]:
-    names = [spec.name for spec in signature.outputs]
-    for output in wanted:
-        if output.name not in names:
-            raise BadRequest(f"The model has no output {output.name!r}; it has {names}.")
-    return list(dict.fromkeys(names.index(output.name) for output in wanted))
+class Served(Struct, frozen=True):
+    name: str
+    version: str
+    signature: Signature | None  # None while it loads.
+    ready: bool
+
+
+class Catalog(Protocol):
+    """The server, as the transports see it."""
+
+    def served(self) -> list[Served]:
+        """Every version of every model. A model's default version comes before its others."""
+
+    def is_ready(self) -> bool: ...
+
+    def infer(self, call: Call, model: str, version: str) -> None:
+        """Answer the call, now or later. `version` is empty if the caller named none.
+
+        For an unknown model or version, `find` raises the error to answer with.
+        """
+
+
+def find(catalog: Catalog, model: str, version: str) -> tuple[Served, Signature]:
+    """Raises `BadRequest` with 404 for what is not there, or 503 for what is still loading."""
+    everything = catalog.served()
+    versions = [each for each in everything if each.name == model]
+    if not versions:
+        names = sorted({each.name for each in everything})
+        raise BadRequest(f"There is no model {model!r}; this server has {names}.", 404)
+    for each in versions:
+        if each.signature is None and (version in ("", each.version) or not each.version):
+            raise BadRequest("The model is loading.", 503)
+        if each.signature and version in ("", each.version):
+            return each, each.signature
+    known = [each.version for each in versions]
+    raise BadRequest(f"There is no version {version!r} of {model!r}, only {known}.", 404)

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from tailwatch_server.batches import run_batch
-from tailwatch_server.protocol import check_request
-from tailwatch_server.runtime import OnnxModel
+from tailwatch_server.batches import Runner
+from tailwatch_server.checking import Checker
+from tailwatch_server.replica import ReplicaSpec
+from tailwatch_server.rest import check_body
 from tests.server.support import outputs, tensor, write_model
 
 CASES = {  # Whether it batches, an input, and the outputs.
@@ -26,8 +27,8 @@ CASES = {  # Whether it batches, an input, and the outputs.
 @pytest.mark.parametrize("name", CASES)
 def test_model(name, tmp_path):
     batchable, given, expected = CASES[name]
-    model = OnnxModel(write_model(tmp_path, name), threads=1)
-    checked = check_request(json.dumps({"inputs": [given]}).encode(), model.signature)
+    runner = Runner(ReplicaSpec(name, write_model(tmp_path, name)))
+    checked, _ = check_body(Checker(runner.signature), json.dumps({"inputs": [given]}).encode())
     assert (checked.batch_key is not None) == batchable
-    for status, body in run_batch(name, model, [checked.job] * (3 if batchable else 1)).replies:
-        assert (status, outputs(json.loads(body))) == (200, expected)
+    for reply in runner.run([checked.job] * (3 if batchable else 1)).replies:
+        assert (reply.status, outputs(json.loads(reply.body))) == (200, expected)
