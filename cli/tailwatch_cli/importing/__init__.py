@@ -1,0 +1,1 @@
+"""`tailwatch import`: reading the files, and seeing their rows through to the analysts."""

@@ -1,0 +1,1 @@
+"""Telemetry from files. Every reader gives OTLP, so the collector's own rules apply to it all."""
