@@ -9,90 +9,27 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from http import HTTPStatus
+from functools import partial
 from typing import cast
-from urllib.parse import quote
 
 import httptools
-import msgspec
 
 from tailwatch.conventions import NS_PER_S
-from tailwatch_server.checking import Checker
-from tailwatch_server.protocol import Checked, Marks, Reply, error_body
-from tailwatch_server.rest import JSON_LENGTH, check_body, inflate
+from tailwatch_server.exchange import Exchange as Exchange
+from tailwatch_server.protocol import error_body
+from tailwatch_server.sockets import accept, unread_ns
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_CONNECTIONS = 10_000
 MAX_PIPELINED = 64
 # For an idle connection, for a request to arrive whole, and for a client to take its replies.
 PATIENCE_S = 75
-
-JSON = b"content-type: application/json\r\n"
-BINARY = b"content-type: application/octet-stream\r\n" + JSON_LENGTH + b": %d\r\n"
-STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
-
-
-class Exchange:
-    """A request and its response. For inference it is a `Call`; other routes use `reply`."""
-
-    __slots__ = (
-        "began_ns",
-        "body",
-        "connection",
-        "headers",
-        "id",
-        "keep_alive",
-        "method",
-        "on_abandoned",
-        "received_ns",
-        "response",
-        "target",
-    )
-
-    def __init__(self, connection: "Connection", began_ns: int) -> None:
-        self.connection = connection
-        self.began_ns = self.received_ns = began_ns
-        self.method = self.target = self.body = b""
-        self.headers: dict[bytes, bytes] = {}
-        self.id: str | None = None
-        self.keep_alive = False
-        self.response: bytes | None = None
-        self.on_abandoned: Callable[[], None] | None = None
-
-    def check(self, checker: Checker) -> Checked:
-        body, headers = self.body, self.headers
-        if encoding := headers.get(b"content-encoding"):
-            body = inflate(body, encoding, self.connection.front.max_body_bytes)
-        checked, self.id = check_body(checker, body, headers.get(JSON_LENGTH))
-        return checked
-
-    def answer(self, reply: Reply, marks: Marks | None = None) -> None:
-        status, body, headers = reply.status, reply.body, JSON
-        if status == 200:
-            if self.id is not None or marks:
-                extras = {"id": self.id, "parameters": marks or None}
-                opening = msgspec.json.encode({k: v for k, v in extras.items() if v is not None})
-                body = b"%b,%b" % (opening[:-1], body[1:])
-            if reply.json_bytes:
-                headers = BINARY % (reply.json_bytes + len(body) - len(reply.body))
-        elif status in (429, 503):
-            headers += b"retry-after: 1\r\n"
-        if marks:
-            for name, value in marks.items():
-                text = str(value).lower() if isinstance(value, bool) else quote(value)
-                headers += f"tailwatch-{name.replace('_', '-')}: {text}\r\n".encode()
-        self.reply(status, body, headers)
-
-    def reply(self, status: int, body: bytes, headers: bytes = JSON) -> None:
-        self.on_abandoned = None
-        self.response = b"%b%bconnection: %b\r\ncontent-length: %d\r\n\r\n%b" % (
-            STATUS_LINES[status],
-            headers,
-            b"keep-alive" if self.keep_alive else b"close",
-            len(body),
-            b"" if self.method == b"HEAD" else body,
-        )
-        self.connection.flush()
+# Clients repeat a request's head to the byte, so the parser's reading of it is remembered.
+MAX_KNOWN_HEADS = 2048
+MAX_KNOWN_HEAD_BYTES = 2048
+UNREPEATABLE = frozenset((b"transfer-encoding", b"expect", b"traceparent"))
+# Sockets are read in the order in which their data came, so one's wait stands for the next few.
+PROBE_EVERY_NS = 500_000
 
 
 class Refused(Exception):
@@ -104,20 +41,23 @@ class Front:
         self.handle = handle
         self.max_body_bytes = max_body_bytes
         self.connections: set[Connection] = set()
+        # For a head's bytes: those of the whole request, and its headers, method and target.
+        self.known_heads: dict[bytes, tuple[int, dict[bytes, bytes], bytes, bytes]] = {}
+        # How long requests now lie in their sockets before the front gets to them.
+        self.unread_ns = self.next_probe_ns = 0
 
     async def serve(self, listener: socket.socket) -> None:
         """Accept connections until cancelled. Those that are open go on being served."""
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(lambda: Connection(self), sock=listener, backlog=2048)
-        try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(accept(listener, partial(Connection, self)))
             while True:
                 await asyncio.sleep(PATIENCE_S / 10)
-                stale_ns = time.monotonic_ns() - PATIENCE_S * NS_PER_S
+                now_ns = time.monotonic_ns()
                 for connection in list(self.connections):
-                    if not connection.pending and connection.active_ns < stale_ns:
+                    if connection.pending:
+                        connection.active_ns = now_ns
+                    elif connection.active_ns < now_ns - PATIENCE_S * NS_PER_S:
                         connection.transport.abort()
-        finally:
-            server.close()
 
     async def drain(self, within_s: float) -> None:
         """Let requests in progress end, then close every connection."""
@@ -136,12 +76,16 @@ class Front:
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, front: Front) -> None:
+    def __init__(self, front: Front, sock: socket.socket) -> None:
         self.pending: deque[Exchange] = deque()
-        self.active_ns = self._read_ns = time.monotonic_ns()
+        self.active_ns = self._began_ns = self._read_ns = time.monotonic_ns()
+        self._socket = sock
         self.front = front
         self._parser = httptools.HttpRequestParser(self)
-        self._incoming = Exchange(self, self._read_ns)
+        self._incoming = self._nothing = Exchange(self, 0, 0, {})
+        self._between_requests = True
+        # False while its data may be older than that of other sockets: at first, and after a pause.
+        self._in_turn = False
         self._chunks: list[bytes] = []
         self._head_bytes = self._body_bytes = self._unparsed_bytes = 0
         self._last_request_read = self._client_lags = self._paused = False
@@ -155,6 +99,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.front.connections.discard(self)
+        self._chunks.clear()
         abandoned, self.pending = self.pending, deque()
         for exchange in abandoned:
             if exchange.on_abandoned:
@@ -163,7 +108,49 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._last_request_read:
             return
-        self._read_ns = time.monotonic_ns()
+        front, now_ns = self.front, time.monotonic_ns()
+        if not self._in_turn:
+            self._in_turn = True
+            began_ns = now_ns - unread_ns(self._socket)
+        else:
+            if now_ns > front.next_probe_ns:
+                front.unread_ns = unread_ns(self._socket)
+                front.next_probe_ns = now_ns + PROBE_EVERY_NS
+            began_ns = now_ns - front.unread_ns
+        head_bytes = 0
+        if self._between_requests and not self.pending:
+            head_bytes = data.find(b"\r\n\r\n", 0, MAX_KNOWN_HEAD_BYTES) + 4
+            known = front.known_heads.get(data[:head_bytes])
+            if known and known[0] == len(data):
+                _, headers, method, target = known
+                body = data[head_bytes:]
+                exchange = Exchange(self, began_ns, now_ns, headers, method, target, body, True)
+                self.active_ns = now_ns
+                self.pending.append(exchange)
+                front.handle(exchange)
+                return
+        self._began_ns, self._read_ns = began_ns, now_ns
+        self._parse(data)
+        if head_bytes >= 4:
+            self._remember(data, head_bytes)
+        if self._between_requests:
+            self._incoming = self._nothing  # An idle connection must not hold its last body.
+
+    def _remember(self, data: bytes, head_bytes: int) -> None:
+        """Keep the head if `data` was one whole, plain request."""
+        last, known = self._incoming, self.front.known_heads
+        if (
+            self._between_requests
+            and not self._last_request_read
+            and len(data) == head_bytes + len(last.body)
+            and data.startswith(b"POST ")
+            and UNREPEATABLE.isdisjoint(last.headers)
+        ):
+            if len(known) >= MAX_KNOWN_HEADS:
+                known.clear()
+            known[data[:head_bytes]] = len(data), last.headers, last.method, last.target
+
+    def _parse(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
         try:
             self._parser.feed_data(data)
@@ -188,7 +175,8 @@ class Connection(asyncio.Protocol):
         self._throttle()
 
     def on_message_begin(self) -> None:
-        self._incoming = Exchange(self, self._read_ns)
+        self._incoming = Exchange(self, self._began_ns, self._read_ns, {})
+        self._between_requests = False
         self.active_ns = self._read_ns
         self._head_bytes = self._body_bytes = 0
 
@@ -224,20 +212,22 @@ class Connection(asyncio.Protocol):
         exchange.body = b"".join(self._chunks)
         self._chunks.clear()
         self._unparsed_bytes = 0
+        self._between_requests = True
         self._last_request_read = not exchange.keep_alive
         self.pending.append(exchange)
         if len(self.pending) >= MAX_PIPELINED:
             self._throttle()
         self.front.handle(exchange)
 
-    def flush(self) -> None:
+    def send(self, answered: Exchange, response: bytes) -> None:
         """Write the responses that are ready and have none unwritten before them."""
-        while self.pending and (response := self.pending[0].response):
-            exchange = self.pending.popleft()
+        answered.response, pending = response, self.pending
+        while pending and (ready := pending[0].response):
+            exchange = pending.popleft()
+            exchange.response = None
             if self.transport.is_closing():
                 continue
-            self.transport.write(response)
-            self.active_ns = time.monotonic_ns()
+            self.transport.write(ready)
             if not exchange.keep_alive:
                 # A full close with a refused body still unread would reset the connection, and
                 # the client would never see why it was refused.
@@ -256,7 +246,7 @@ class Connection(asyncio.Protocol):
         head += b"".join(b"%b: %b\r\n" % header for header in offer.headers.items())
         self._parser = httptools.HttpRequestParser(self)
         self._unparsed_bytes = 0
-        self.data_received(head + b"\r\n" + rest)
+        self._parse(head + b"\r\n" + rest)
 
     def _check_size(self, body_bytes: int) -> None:
         if body_bytes > (limit := self.front.max_body_bytes):
@@ -266,11 +256,11 @@ class Connection(asyncio.Protocol):
         if not self._last_request_read:
             self._last_request_read = True
             self._chunks.clear()
-            self.pending.append(refusal := Exchange(self, self._read_ns))
+            self.pending.append(refusal := Exchange(self, self._began_ns, self._read_ns, {}))
             refusal.reply(status, error_body(message))
 
     def _throttle(self) -> None:
         pause = self._client_lags or len(self.pending) >= MAX_PIPELINED
         if pause != self._paused and not self.transport.is_closing():
-            self._paused = pause
+            self._paused, self._in_turn = pause, False
             (self.transport.pause_reading if pause else self.transport.resume_reading)()
