@@ -23,7 +23,7 @@ MAX_UNSEALED_BYTES = 256 << 20
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,
-    "checkpoint_threshold": "64MB",  # A checkpoint stalls acknowledgements.
+    "checkpoint_threshold": "16MB",  # Deleted commits stay in memory until a checkpoint.
     "force_compression": "uncompressed",  # The blobs are about to be deleted.
     "autoinstall_known_extensions": False,
 }
