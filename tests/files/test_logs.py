@@ -95,6 +95,7 @@ SHAPES = {
     "joined files": f"{PLAIN}timestamp,latency_ms\n# rotated here\n",
     "a total": f"{PLAIN}Total,5\n",
     "a row of units": f"timestamp,latency\n,[ms]\n{AT_NS},5\n",
+    "units twice, and dashes": f"timestamp,latency_ms\n-,ms\n{AT_NS},5\n-,-\n",
     "date and time apart": "Date,Time,Latency ms\n2024-03-14,13:05:09.250,5\n",
     "start and end": f"start,end\n{AT_NS},{AT_NS + 5 * MS}\n",
     "request_time as the time": f"request_time,latency_ms,total\n{AT_NS},5,99\n",

@@ -169,11 +169,9 @@ def check(layout: Layout, headers: Sequence[str], chosen: Mapping[str, str]) -> 
         if header and role not in layout.columns:
             raise BadFile(f"it has no column {shown(header)} for --column. It has {listed}.")
     if not layout.is_usable:
-        role, what = (
-            ("duration", "a duration") if "start" in layout.columns else ("start", "a time")
-        )
+        role, what = ("duration", "durations") if "start" in layout.columns else ("start", "times")
         raise BadFile(
-            f"no column is named as {what} is; the columns are {listed}. "
+            f"as a table, it has no column of {what} among {listed}. "
             f"Name it with --column {role}=HEADER."
         )
     for column in layout.unused:

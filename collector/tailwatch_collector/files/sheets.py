@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailwatch_collector.files.cells import Cells, Sheet
-from tailwatch_collector.files.layout import UNITS, Layout, check, find_layout
+from tailwatch_collector.files.layout import UNITS, Layout, check, column_of, find_layout
 from tailwatch_collector.files.source import BadFile, Source, shown
 from tailwatch_collector.otlp.columns import to_mask
 
@@ -27,6 +27,7 @@ MAX_COLUMNS = 1000
 MAX_CELL_CHARS = 16 << 20
 
 _REMARK = r"(?i)^(?:#[ a-z]+(?:[ :]|$)|(?:(?:grand )?totals?|sum|average|mean):?$)"
+_EMPTY = pa.array(["", "-"])
 _STRICT = ("start", "date", "end", "trace_id", "span_id")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n|$)")
 
@@ -77,15 +78,24 @@ def open_csv(source: Source) -> Sheet:
             if layout.is_usable:
                 break
     _, at, separator, headers, layout = max(tries, key=lambda each: each[0])
-    check(layout, headers, source.options.columns)
     below = "".join(lines[at + 1 : at + 2]).rstrip().split(separator)
-    units = [cell.strip(' "()[]') for cell in below]
-    if has_units := any(unit in UNITS for unit in units) and not re.search(r"\d\d", "".join(units)):
-        units = [f" ({unit})" * (unit in UNITS) for unit in units] + [""] * len(headers)
-        layout = find_layout(list(map(str.__add__, headers, units)), source.options.columns)
-        check(layout, headers, source.options.columns)
-    read = partial(_csv_runs, source, layout, separator, at, 1 + has_units)
+    with_units = _with_units(headers, below)
+    if with_units:
+        layout = find_layout(with_units[:MAX_COLUMNS], source.options.columns)
+    check(layout, headers, source.options.columns)
+    read = partial(_csv_runs, source, layout, separator, at, 2 if with_units else 1)
     return Sheet(source, layout, read, commas_separate=separator == ",")
+
+
+def _with_units(headers: Sequence[str], below: Sequence[str]) -> list[str] | None:
+    """The headers with their units, if the row below them is one of units and not of data."""
+    units = [cell.strip(' "()[]') for cell in below]
+    if not any(unit in UNITS for unit in units) or re.search(r"\d\d", "".join(units)):
+        return None
+    return [
+        f"{header} ({unit})" if unit in UNITS and not column_of(0, header).unit else header
+        for header, unit in itertools.zip_longest(headers, units[: len(headers)])
+    ]
 
 
 def _csv_runs(
@@ -132,7 +142,7 @@ def _cells(layout: Layout, headers: Sequence[str], rows: pa.Array, last: int) ->
     starts, widths = rows.offsets.to_numpy()[:-1], pc.list_value_length(rows).to_numpy()
     values = pc.utf8_trim(rows.values, " \t\0\xa0\ufeff")
     owners = pc.list_parent_indices(rows).to_numpy()
-    filled = pc.binary_length(values).to_numpy() > 0
+    filled = ~to_mask(pc.is_in(values, _EMPTY))
 
     def column(index: int, at: np.ndarray) -> pa.Array:
         # Spreadsheets leave out the empty cells at a row's end.
