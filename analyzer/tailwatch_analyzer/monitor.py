@@ -18,10 +18,9 @@ from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.progress import REFRESH_S, Progress
 from tailwatch_analyzer.detection.detector import Detector, ServiceKey
 from tailwatch_analyzer.detection.excursion import Excursion
-from tailwatch_analyzer.diagnosis.explain import explain
 from tailwatch_analyzer.feed import Feed
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES
-from tailwatch_analyzer.scenes import gather
+from tailwatch_analyzer.scenes import explained
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Incident
 from tailwatch_store.queries import Telemetry
@@ -168,7 +167,7 @@ class Monitor:
         self._progress[episode].explained(now_s)
         services = self._detector.connected((episode.environment, episode.services[0]))
         try:
-            found = explain(gather(self._telemetry, self._control, episode, services))
+            found = explained(self._telemetry, self._control, episode, services)
         except Exception:
             # A page without its cause is far better than no page.
             log.exception("Cannot explain the spike in %r.", episode.services[0])
