@@ -12,7 +12,7 @@ else:
 
 # In go_on, `lookup.result` goes into the `Record` as `cache`.
 if lookup.status == 200:
-    ...  # `lookup.shape` and `lookup.data` (flat JSON) are the input `config.input`.
+    checked = checker.attach(checked, {config.input: lookup.values})
 else:
     ...  # Refuse with `lookup.status`, `lookup.message` and the `Record`'s `lookup.failure`.
          # At a 503 the fallback may answer, if it does not need the features.

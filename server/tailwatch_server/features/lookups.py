@@ -1,6 +1,7 @@
 """What a lookup gives, and how a store's value becomes one."""
 
 from enum import StrEnum
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from tailwatch.config.features import Features
 from tailwatch_server.features.stores import BadValue
 
-ENTRY_BYTES = 400  # What Python needs for an entry besides its key and data.
+ENTRY_BYTES = 500  # What Python needs for an entry besides its key and data.
 
 
 class Result(StrEnum):
@@ -26,12 +27,9 @@ class Result(StrEnum):
 
 
 class Lookup(Struct, frozen=True, gc=False):
-    """Shared between requests: do not change `shape`."""
-
     result: str  # A `Result`.
     status: int = 200
-    shape: list[int] = []  # Of one row, such as [1, 64].
-    data: bytes = b""  # Its values, as a flat JSON array.
+    values: Any = None  # A read-only NumPy array.
     message: str = ""
 
     @property
@@ -69,16 +67,17 @@ def entry_of(value: bytes | BadValue | None, config: Features, asked_s: float) -
         else:
             lookup = _row(msgspec.json.decode(value))
     except (BadValue, ValueError, RecursionError, msgspec.DecodeError) as error:
-        why = error if isinstance(error, BadValue) else "it is not a JSON array of numbers"
+        why = error if isinstance(error, BadValue) else "it is not numbers in JSON"
         message = f"The feature store's value for this key cannot be used: {why}."
         return Entry(Lookup(Result.BAD_VALUE, 502, message=message), False, asked_s)
-    return Entry(lookup, value is not None, asked_s, ENTRY_BYTES + len(lookup.data))
+    return Entry(lookup, value is not None, asked_s, ENTRY_BYTES + lookup.values.nbytes)
 
 
-def _row(values: object) -> Lookup:
-    # As objects, so that a large integer beside a float stays exact.
-    array = np.array(values, object)
-    flat = array.ravel().tolist()
-    if not array.ndim or not flat or not set(map(type, flat)) <= {int, float}:
+def _row(values: Any) -> Lookup:
+    """An array takes a quarter of a list's memory, and is quick to convert to the input's type."""
+    kinds = set(map(type, np.array(values, object).ravel()))
+    array = np.array(values)
+    if not (kinds <= {int, float} or kinds == {bool}) or array.dtype == object or not array.size:
         raise ValueError
-    return Lookup(Result.HIT, 200, [1, *array.shape], msgspec.json.encode(flat))
+    array.flags.writeable = False
+    return Lookup(Result.HIT, 200, array)
