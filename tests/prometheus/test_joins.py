@@ -2,9 +2,12 @@
 
 import pytest
 
+from tailwatch import api
 from tailwatch.conventions import NS_PER_S, Metric
 from tailwatch_analyzer.diagnosis.placement import Replica
 from tailwatch_analyzer.hardware import gauges_under
+from tailwatch_analyzer.moments import at_ns
+from tailwatch_dashboard.figures.resources import READINGS, resource_panels, unavailable
 from tailwatch_store.queries import Window
 from tests.prometheus.fleet import Scraped, Store, dcgm, ns
 from tests.support import otlp
@@ -140,3 +143,21 @@ def test_cpu_time_from_the_hostmetrics_receiver_gives_host_cpu(tmp_path):
     ]
     found = gauges(tmp_path, exports, replica(host="h"))
     assert found[["name", "value"]].to_numpy().tolist() == [[Metric.HOST_CPU, pytest.approx(0.8)]]
+
+
+def test_a_gpu_without_utilization_is_drawn_without_it(tmp_path):
+    page = dcgm("DEV_FB_USED", 1, GPU_I_ID=3) + dcgm("DEV_FB_FREE", 3, GPU_I_ID=3)
+    found = gauges(tmp_path, [Scraped("dcgm").export(page, 1)], replica(host="gpu-1"))
+    assert found["device"].tolist() == ["GPU 0/mig3"]
+    series = [
+        api.MetricSeries(
+            name=row.name, source=row.device, times=[at_ns(row.time_ns)], values=[row.value]
+        )
+        for row in found.itertuples()
+    ]
+    assert [panel.title for panel in resource_panels(series, None)] == ["GPU memory"]
+    assert "GPU use" in unavailable(series)
+
+
+def test_every_gauge_has_a_panel():
+    assert READINGS.keys() == set(Metric)

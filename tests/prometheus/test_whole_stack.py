@@ -52,7 +52,8 @@ def site(tmp_path_factory):
             f'[[scrape]]\nservice = "{name}"\ntargets = {json.dumps(targets)}\ninterval_s = 1\n'
             for name, targets in jobs.items()
         )
-        config += f'[[slo]]\nservice = "llm"\np90_ms = 1000\n[[webhook]]\nurl = "{receiver.url}"\n'
+        config += '[[slo]]\nservice = "llm"\np90_ms = 1000\np99_ms = 2000\n'
+        config += f'[[webhook]]\nurl = "{receiver.url}"\n'
         stack = parts.enter_context(
             stacks.started(folder, config + "[collector]\nsample_host = false")
         )
@@ -146,4 +147,4 @@ def test_every_query_of_the_grafana_dashboard_has_data(site):
     )
     assert float(baseline["value"][1]) == pytest.approx(0.02, rel=0.05)
     name = baseline["metric"]["service"]
-    assert name.startswith(ODD_NAME[:20]) and len(name) <= 128
+    assert name.startswith('a "b"\\ ccc') and len(name) <= 128

@@ -131,7 +131,8 @@ def _of_service(service: api.Service) -> Iterator[Sample]:
 
 
 def _shortened(text: str) -> str:
-    """Two names that differ must stay apart, or Prometheus drops one."""
-    if len(text) <= MOST_LABEL_CHARS:
+    """One line, since `.*` matches no more in Prometheus 2. Names that differ stay apart."""
+    if len(text) <= MOST_LABEL_CHARS and "\n" not in text:
         return text
-    return f"{text[: MOST_LABEL_CHARS - 9]}~{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    start = text[: MOST_LABEL_CHARS - 9].replace("\n", " ")
+    return f"{start}~{hashlib.sha256(text.encode()).hexdigest()[:8]}"
