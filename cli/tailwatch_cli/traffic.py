@@ -5,6 +5,7 @@ generator that waited for each reply would send less during a stall, and hide it
 """
 
 import errno
+import gc
 import itertools
 import math
 import random
@@ -14,7 +15,7 @@ import socket
 import time
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import httptools
@@ -25,8 +26,13 @@ from tailwatch.errors import UserError
 # Outcomes that are not HTTP statuses.
 TIMED_OUT = -1
 BROKEN = -2  # The connection was refused or lost.
+FALLBACK = -3  # A 200 that the model did not give.
 
-MAX_CONNECTIONS = 200  # Within the smallest common limit on open files, 256.
+FALLBACK_HEADER = b"\r\ntailwatch-fallback:"
+MAX_CONNECTIONS = 200  # By default. Within the smallest common limit on open files, 256.
+SENDS_IN_A_ROW = 64  # Then replies are read, so that catching up does not add to their latency.
+SPIN_S = 0.00006  # A sleep overshoots by about this much.
+LAG_S = 0.005  # A request that leaves this late, with a connection free, is the generator's fault.
 MAX_REQUESTS = 5_000_000  # Of one `measure`.
 
 
@@ -40,11 +46,18 @@ class Sample(NamedTuple):
 class Load:
     started_unix_s: float
     samples: list[Sample]  # In the order of the schedule.
+    lagged_ratio: float = 0  # The share of the whole run that the generator itself sent late.
 
     def between(self, from_s: float, to_s: float = math.inf) -> "Load":
-        return Load(
-            self.started_unix_s, [s for s in self.samples if from_s <= s.scheduled_s < to_s]
-        )
+        return replace(self, samples=[s for s in self.samples if from_s <= s.scheduled_s < to_s])
+
+    @property
+    def generator_limited(self) -> bool:
+        """Whether the generator fell so far behind that p99 says more of it than of the server."""
+        return self.lagged_ratio > 0.01
+
+    def answered_within(self, limit_ms: float) -> int:
+        return sum(s.status == 200 and s.latency_ms <= limit_ms for s in self.samples)
 
     @property
     def answered_ratio(self) -> float:
@@ -65,14 +78,23 @@ def poisson(rate_per_s: float, duration_s: float, seed: int = 0) -> Iterator[flo
 
 
 def measure(
-    url: str, bodies: Sequence[bytes], arrivals_s: Iterable[float], timeout_s: float = 5
+    url: str,
+    bodies: Sequence[bytes],
+    arrivals_s: Iterable[float],
+    timeout_s: float = 5,
+    connections: int = MAX_CONNECTIONS,
 ) -> Load:
     """POST the bodies in turn at the given times, and return what became of each request."""
     schedule = sorted(itertools.islice(arrivals_s, MAX_REQUESTS + 1))
     if not 0 < len(schedule) <= MAX_REQUESTS:
         raise UserError(f"A run has 1 to {MAX_REQUESTS} requests. Change the rate or the duration.")
-    generator = Generator(url, bodies, timeout_s)
-    return Load(time.time(), sorted(generator.run(schedule)))
+    generator = Generator(url, bodies, timeout_s, connections)
+    gc.disable()  # A collection over the samples would pass for a stall of the server.
+    try:
+        started_unix_s, samples = time.time(), sorted(generator.run(schedule))
+    finally:
+        gc.enable()
+    return Load(started_unix_s, samples, generator.lagged / len(samples))
 
 
 def sustain(
@@ -91,6 +113,8 @@ class Connection:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.parser = httptools.HttpResponseParser(self)
         self.unsent = b""
+        self.writing = False  # Whether the selector waits for room to send.
+        self.head = b""  # The first part of a reply that comes in several.
         self.status = 0
         self.reusable = True
 
@@ -102,7 +126,13 @@ class Connection:
 class Generator:
     """One run, on a bare selector: an event loop's timers are a millisecond coarse."""
 
-    def __init__(self, url: str, bodies: Sequence[bytes], timeout_s: float = 5) -> None:
+    def __init__(
+        self,
+        url: str,
+        bodies: Sequence[bytes],
+        timeout_s: float = 5,
+        connections: int = MAX_CONNECTIONS,
+    ) -> None:
         if not bodies:
             raise UserError("There is no request body to send. Give at least one.")
         try:
@@ -120,7 +150,8 @@ class Generator:
         self._requests = itertools.cycle(
             [b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies]
         )
-        self._timeout_s = timeout_s
+        self.lagged = 0
+        self._timeout_s, self._connections = timeout_s, max(1, connections)
         self._selector = selectors.DefaultSelector()
         self._idle: list[Connection] = []
         self._busy: OrderedDict[Connection, float] = OrderedDict()  # To scheduled times, in order.
@@ -129,58 +160,65 @@ class Generator:
 
     def run(self, arrivals_s: Iterable[float]) -> Iterator[Sample]:
         """Yield each request as it ends. Arrival times must not go back."""
-        schedule = iter(arrivals_s)
+        schedule, busy, most = iter(arrivals_s), self._busy, self._connections
         due_s = next(schedule, math.inf)
-        self._started_s = time.monotonic()
+        blocked_s = 0.0  # When every connection was last busy.
+        self._started_s = started_s = time.monotonic()
         try:
-            while due_s < math.inf or self._busy:
-                self._expire()
+            while due_s < math.inf or busy:
+                now_s = time.monotonic() - started_s
+                while busy and busy[oldest := next(iter(busy))] <= now_s - self._timeout_s:
+                    self._end(oldest, TIMED_OUT, close=True)
                 # With every connection busy the schedule falls behind, and the latencies say so.
-                now_s = self._now_s()
-                while due_s <= now_s and len(self._busy) < MAX_CONNECTIONS:
-                    self._send(due_s)
+                for _ in range(min(SENDS_IN_A_ROW, most - len(busy))):
+                    if due_s > now_s:
+                        break
+                    self.lagged += now_s - max(due_s, blocked_s) > LAG_S
+                    self._send(due_s, now_s)
                     due_s = next(schedule, math.inf)
-                wake_s = due_s if len(self._busy) < MAX_CONNECTIONS else math.inf
-                if self._busy:
-                    wake_s = min(wake_s, next(iter(self._busy.values())) + self._timeout_s)
+                full = len(busy) >= most
+                wake_s = math.inf if full else due_s
+                if busy:
+                    wake_s = min(wake_s, next(iter(busy.values())) + self._timeout_s)
                 if wake_s < math.inf:
-                    self._poll(wake_s - self._now_s())
+                    self._poll(started_s + wake_s)
+                if full:
+                    blocked_s = time.monotonic() - started_s
                 yield from self._ended
                 self._ended.clear()
         finally:
-            for connection in (*self._idle, *self._busy):
+            for connection in (*self._idle, *busy):
                 connection.socket.close()
             self._selector.close()
 
-    def _now_s(self) -> float:
-        return time.monotonic() - self._started_s
-
-    def _expire(self) -> None:
-        cutoff_s = self._now_s() - self._timeout_s
-        while self._busy and self._busy[oldest := next(iter(self._busy))] <= cutoff_s:
-            self._end(oldest, TIMED_OUT, close=True)
-
-    def _poll(self, wait_s: float) -> None:
-        # epoll rounds a wait up to a millisecond; select on the epoll object does not.
-        select.select([self._selector], [], [], max(wait_s, 0))
+    def _poll(self, until_s: float) -> None:
+        if (wait_s := until_s - time.monotonic()) > SPIN_S:
+            # epoll rounds a wait up to a millisecond; select on the epoll object does not.
+            select.select([self._selector], [], [], wait_s - SPIN_S)
         for key, events in self._selector.select(0):
             if events & selectors.EVENT_READ:
                 self._read(key.data)
             else:
                 self._write(key.data)
 
-    def _send(self, due_s: float) -> None:
-        if (late_s := self._now_s() - due_s) >= self._timeout_s:
-            self._ended.append(Sample(due_s, late_s * 1000, TIMED_OUT))
+    def _send(self, due_s: float, now_s: float) -> None:
+        if now_s - due_s >= self._timeout_s:
+            self._ended.append(Sample(due_s, (now_s - due_s) * 1000, TIMED_OUT))
             return
         if self._idle:
             connection = self._idle.pop()
         else:
-            connection = Connection(self._family)
+            try:
+                connection = Connection(self._family)
+            except OSError as error:
+                raise UserError(
+                    f"Cannot open {self._connections} connections: {error.strerror}. "
+                    "Ask for fewer, or raise `ulimit -n`."
+                ) from None
             connection.socket.connect_ex(self._address)  # A failure shows in the write.
             self._selector.register(connection.socket, selectors.EVENT_READ, connection)
         self._busy[connection] = due_s
-        connection.status, connection.unsent = 0, next(self._requests)
+        connection.status, connection.unsent, connection.head = 0, next(self._requests), b""
         self._write(connection)
 
     def _write(self, connection: Connection) -> None:
@@ -190,8 +228,10 @@ class Generator:
             if error.errno not in (errno.EAGAIN, errno.ENOTCONN):  # Full, or still connecting.
                 self._end(connection, BROKEN, close=True)
                 return
-        events = selectors.EVENT_READ | (selectors.EVENT_WRITE if connection.unsent else 0)
-        self._selector.modify(connection.socket, events, connection)
+        if connection.writing != bool(connection.unsent):
+            connection.writing = not connection.writing
+            events = selectors.EVENT_READ | selectors.EVENT_WRITE * connection.writing
+            self._selector.modify(connection.socket, events, connection)
 
     def _read(self, connection: Connection) -> None:
         try:
@@ -204,13 +244,18 @@ class Generator:
             self._close(connection)
         elif not data:
             self._end(connection, BROKEN, close=True)
-        elif connection.status >= 200:
-            close = bool(connection.unsent) or not connection.reusable
-            self._end(connection, connection.status, close=close)
+        elif (status := connection.status) >= 200:
+            # Searched for, since a callback for each header would halve the highest rate.
+            if status == 200 and FALLBACK_HEADER in (connection.head or data):
+                status = FALLBACK
+            self._end(connection, status, close=connection.writing or not connection.reusable)
+        else:
+            connection.head = connection.head or data
 
     def _end(self, connection: Connection, status: int, *, close: bool) -> None:
         due_s = self._busy.pop(connection)
-        self._ended.append(Sample(due_s, (self._now_s() - due_s) * 1000, status))
+        latency_ms = (time.monotonic() - self._started_s - due_s) * 1000
+        self._ended.append(Sample(due_s, latency_ms, status))
         if close:
             self._close(connection)
         else:

@@ -37,6 +37,27 @@ def test_a_silent_server_times_out():
     assert [sample.status for sample in load.samples] == [traffic.TIMED_OUT] * 2
 
 
+def test_a_fallback_is_no_answer():
+    def reply(listener):
+        connection, _ = listener.accept()
+        with connection:
+            for mark in (b"", b"tailwatch-fallback: model\r\n"):
+                connection.recv(1000)
+                connection.sendall(b"HTTP/1.1 200 OK\r\n%bcontent-length: 2\r\n\r\n{}" % mark)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool:
+        pool.submit(reply, listener)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        load = traffic.measure(url, [b"{}"], [0, 0.001], timeout_s=30, connections=1)
+    assert [sample.status for sample in load.samples] == [200, traffic.FALLBACK]
+    assert load.answered_within(30_000) == 1
+
+
+def test_the_generator_says_when_it_is_the_limit():
+    url = f"http://127.0.0.1:{free_port()}/"
+    assert traffic.measure(url, [b"{}"], [0] * 5000, connections=5000).generator_limited
+
+
 def test_traffic_goes_on_through_a_restart(tmp_path):
     model, port, finished = write_model(tmp_path, "lookup"), free_port(), threading.Event()
     schedule = (at_s for at_s in traffic.poisson(50, 200) if not finished.is_set())
