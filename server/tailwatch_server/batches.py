@@ -39,9 +39,8 @@ class Runner:
         """Jobs must have one batch key. This never raises for what a job holds."""
         done = Done([], time.monotonic_ns(), 0, 0)
         self._model.preprocess_ns = self._model.postprocess_ns = 0
-        first = jobs[0].form
-        alike = self.signature.batchable and all([job.form == first for job in jobs])  # noqa: C419
-        if not (alike and self._run_alike(read_form(first), jobs, done)):
+        alike = self.signature.batchable and len({job.form for job in jobs}) == 1
+        if not (alike and self._run_alike(read_form(jobs[0].form), jobs, done)):
             self._run_each(jobs, done)
         done.preprocess_ns = self._model.preprocess_ns
         done.postprocess_ns = self._model.postprocess_ns
@@ -87,7 +86,10 @@ class Runner:
         form = read_form(job.form)
         parts = zip(form.raw, job.data, form.shapes, self.signature.inputs, strict=True)
         try:
-            return [(from_raw if raw else from_json)(*tensor) for raw, *tensor in parts]
+            return [
+                (from_raw if raw else from_json)(data, shape, spec)
+                for raw, data, shape, spec in parts
+            ]
         except BadRequest as error:
             return error
 

@@ -123,7 +123,8 @@ class Checker:
         for spec in specs:
             place = places.get(spec.name, -1)
             _, datatype, shape, raw = given[place] if place >= 0 else ("", "", (), True)
-            sources.append((place, *(_sizes(spec, datatype, shape, raw) if place >= 0 else (0, 0))))
+            least, most = _sizes(spec, datatype, shape, raw) if place >= 0 else (0, 0)
+            sources.append((place, least, most))
             shapes.append(shape)
             raws.append(raw)
         sent = [each[2] for each in given]

@@ -85,7 +85,7 @@ class GrpcCall:
         self.began_ns = self.received_ns = time.monotonic_ns()
         self.body, self.headers = body, headers
         self.on_abandoned: Callable[[], None] | None = None
-        self.request = _parse(messages.InferRequest, body)
+        self.request = parse(messages.InferRequest, body)
         self.outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._left_s = left_s
 
@@ -120,7 +120,7 @@ def check_message(checker: Checker, request: Any) -> Checked:
     }
     return checker.check(
         tuple((each.name, each.datatype, tuple(each.shape), True) for each in inputs),
-        list(map(memoryview, raws or map(_typed_to_raw, inputs))),
+        [memoryview(raw) for raw in raws or map(_typed_to_raw, inputs)],
         tuple((each.name, True) for each in request.outputs) or True,
         parameters,
         grpc=True,
@@ -140,7 +140,7 @@ def _typed_to_raw(tensor: Any) -> bytes:
         raise BadRequest(f"Input {tensor.name!r} has bad values: {error}.") from None
 
 
-def _parse(kind: Any, body: bytes) -> Any:
+def parse(kind: Any, body: bytes) -> Any:
     try:
         return kind.FromString(body)
     except DecodeError:
@@ -176,7 +176,7 @@ def _service(catalog: Catalog) -> Any:
 
     def simple(kind: Any, respond: Callable[[Any], Any]) -> Any:
         async def handle(body: bytes, _: Any) -> bytes:
-            return bytes(respond(_parse(kind, body)).SerializeToString())
+            return bytes(respond(parse(kind, body)).SerializeToString())
 
         return _method(handle)
 

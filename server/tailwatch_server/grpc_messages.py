@@ -54,7 +54,7 @@ def _build() -> dict[str, Any]:
                 field.type, field.type_name = kinds.TYPE_MESSAGE, f".{PACKAGE}.{kind}"
             else:
                 field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool())
+    return dict(message_factory.GetMessages([file], descriptor_pool.DescriptorPool()))
 
 
 _classes = _build()

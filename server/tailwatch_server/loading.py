@@ -15,8 +15,9 @@ from tailwatch_server.tensors import DATATYPES, Array
 Model = OnnxModel | PythonModel
 
 PROBE_ROWS = 4
-# Loose enough for a quantised model, whose scales depend a little on the whole batch.
+# Of the largest output. Kernels for other batch sizes round otherwise, most of all in FP16.
 BATCH_TOLERANCE = 0.05
+OUTLIER_SCALE = 1000
 # No larger batch is begun after this long: a slow model must not keep its replica away.
 WARM_UP_S = 2
 
@@ -77,15 +78,23 @@ def _accepted_rows(model: Model) -> list[tuple[list[Array], list[Array]]]:
 
 
 def _rows_are_independent(model: Model, rows: list[tuple[list[Array], list[Array]]]) -> bool:
-    """A free first dimension need not be a batch: it may be time, or be averaged over."""
+    """A free first dimension need not be a batch: it may be time, or be averaged over.
+
+    The rows also run beside an outlier. Dynamic quantisation takes its scale from the whole
+    batch, so there one caller's large values would ruin the answers of the others.
+    """
     if len(rows) < 2:
         return False
     inputs, alone = zip(*rows, strict=True)
-    try:
-        together = model.run([np.concatenate(parts) for parts in zip(*inputs, strict=True)])
-    except (BadRequest, ModelFailed):
-        return False
-    return all(map(_same, together, zip(*alone, strict=True)))
+    outlier = [each * OUTLIER_SCALE if each.dtype.kind == "f" else each for each in inputs[0]]
+    for batch in ((*inputs, outlier), inputs):
+        with suppress(BadRequest, ModelFailed, ValueError):
+            outputs = model.run([np.concatenate(parts) for parts in zip(*batch, strict=True)])
+            return all(
+                output.shape[:1] == (len(batch),) and _same(output[: len(rows)], each)
+                for output, each in zip(outputs, zip(*alone, strict=True), strict=True)
+            )
+    return False
 
 
 def _warm_up(model: Model, row: list[Array], most_rows: int) -> None:
@@ -108,8 +117,6 @@ def _made_up(spec: TensorSpec, free_size: int, random: np.random.Generator) -> A
 
 
 def _same(together: Array, alone: tuple[Array, ...]) -> bool:
-    if together.shape[:1] != (len(alone),):
-        return False
     if any(row.shape != (1, *together.shape[1:]) for row in alone):
         return False
     joined = np.concatenate(alone)

@@ -75,7 +75,8 @@ def from_raw(data: memoryview, shape: Shape, spec: TensorSpec) -> Array:
     if spec.datatype != "BYTES":
         # The copy is aligned and writable, which a slice of a message is not.
         return np.frombuffer(data, DATATYPES[spec.datatype].dtype).reshape(shape).copy()
-    items, at, count = [], 0, math.prod(shape)
+    items: list[bytes] = []
+    at, count = 0, math.prod(shape)
     while len(items) < count and at + _LENGTH.size <= len(data):
         start = at + _LENGTH.size
         at = start + _LENGTH.unpack_from(data, at)[0]

@@ -6,9 +6,12 @@ most of it spent reading them, so a batch costs little more than a row.
 """
 
 import json
+import logging
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -21,20 +24,22 @@ from sklearn.model_selection import train_test_split
 NAME = "digits"
 HIDDEN = (2048, 2048, 2048)
 BRIGHTEST = 16
+INT8_VERSION = "int8"
 
 Matrix = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
 class DemoModel:
-    path: Path
+    path: Path  # The model's folder, for `tailwatch serve`. Its model.onnx is version 1.
     accuracy: float  # On images that it was not trained on.
     bodies: list[bytes]  # An inference request for each of those images.
     labels: list[int]  # The right answer to each request.
+    seen: Matrix  # The images that it was trained on.
 
 
 def train(folder: Path, hidden: tuple[int, ...] = HIDDEN, seed: int = 0) -> DemoModel:
-    """Train the model and write it to `folder` as digits.onnx."""
+    """Train the model and write it to `folder` as digits/model.onnx."""
     images, digits = load_digits(return_X_y=True)
     seen, held_out, seen_digits, held_out_digits = train_test_split(
         images.astype(np.float32), digits, test_size=0.2, stratify=digits, random_state=seed
@@ -48,11 +53,40 @@ def train(folder: Path, hidden: tuple[int, ...] = HIDDEN, seed: int = 0) -> Demo
     layers[0] /= BRIGHTEST
     head = RidgeClassifier().fit(_features(seen, layers), seen_digits)
 
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{NAME}.onnx"
-    onnx.save(_to_onnx(layers, head.coef_.T, head.intercept_), path)
+    path = folder / NAME
+    path.mkdir(parents=True, exist_ok=True)
+    onnx.save(_to_onnx(layers, head.coef_.T, head.intercept_), path / "model.onnx")
     accuracy = float(head.score(_features(held_out, layers), held_out_digits))
-    return DemoModel(path, accuracy, list(map(_body, held_out)), held_out_digits.tolist())
+    return DemoModel(path, accuracy, list(map(_body, held_out)), held_out_digits.tolist(), seen)
+
+
+def add_int8_version(model: DemoModel) -> Path:
+    """Write the version `INT8_VERSION` into the model's folder. It takes a few seconds.
+
+    Its scales are fixed beforehand, so no row's answer depends on the others in its batch.
+    """
+    from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
+
+    batches = iter([{"pixels": model.seen[:256]}])
+    file = model.path / INT8_VERSION / "model.onnx"
+    file.parent.mkdir(exist_ok=True)
+    logging.disable(logging.WARNING)  # Advice to optimise the graph first, which has no use here.
+    try:
+        with TemporaryDirectory(prefix=".", dir=model.path) as scratch:
+            quantize_static(
+                model.path / "model.onnx",
+                written := Path(scratch, file.name),
+                SimpleNamespace(get_next=lambda: next(batches, None)),
+                quant_format=QuantFormat.QOperator,
+                op_types_to_quantize=["MatMul", "Relu"],
+                activation_type=QuantType.QUInt8,
+                per_channel=True,
+                reduce_range=True,  # Without VNNI, products of full 8-bit weights saturate.
+            )
+            written.replace(file)  # A running server must never find half a file.
+    finally:
+        logging.disable(logging.NOTSET)
+    return file
 
 
 def _features(images: Matrix, layers: list[Matrix]) -> Matrix:
