@@ -45,11 +45,17 @@ class Exchange(Struct, eq=False):
     response: bytes | None = None
     on_abandoned: Callable[[], None] | None = None
 
+    @property
+    def peer(self) -> str:
+        return self.connection.peer
+
     def check(self, checker: Checker) -> Checked:
-        body, headers = self.body, self.headers
-        if b"content-encoding" in headers:
-            body = inflate(body, headers[b"content-encoding"], self.connection.front.max_body_bytes)
-        checked, self.id = check_body(checker, body, headers.get(JSON_LENGTH))
+        if b"content-encoding" in self.headers:
+            # The job holds on to the inflated body, so that is the size that a queue must count.
+            headers, limit = dict(self.headers), self.connection.front.max_body_bytes
+            self.body = inflate(self.body, headers.pop(b"content-encoding"), limit)
+            self.headers = headers
+        checked, self.id = check_body(checker, self.body, self.headers.get(JSON_LENGTH))
         return checked
 
     def answer(self, reply: Reply, marks: Marks | None = None) -> None:

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -81,13 +82,20 @@ async def start_grpc(
 class GrpcCall:
     """A `Call`."""
 
-    def __init__(self, body: bytes, headers: dict[bytes, bytes], left_s: float | None) -> None:
+    def __init__(self, body: bytes, context: Any) -> None:
         self.began_ns = self.received_ns = time.monotonic_ns()
-        self.body, self.headers = body, headers
+        self.body = body
+        self.headers = {
+            key.encode(): value.encode()
+            for key, value in context.invocation_metadata() or ()
+            if isinstance(value, str)
+        }
+        # gRPC writes it as ipv4:127.0.0.1:5000 or ipv6:%5B::1%5D:5000.
+        self.peer = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         self.on_abandoned: Callable[[], None] | None = None
         self.request = parse(messages.InferRequest, body)
         self.outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._left_s = left_s
+        self._left_s: float | None = context.time_remaining()
 
     def check(self, checker: Checker) -> Checked:
         checked = check_message(checker, self.request)
@@ -149,12 +157,7 @@ def parse(kind: Any, body: bytes) -> Any:
 
 def _service(catalog: Catalog) -> Any:
     async def infer(body: bytes, context: Any) -> bytes:
-        headers = {
-            key.encode(): value.encode()
-            for key, value in context.invocation_metadata() or ()
-            if isinstance(value, str)
-        }
-        call = GrpcCall(body, headers, context.time_remaining())
+        call = GrpcCall(body, context)
         catalog.infer(call, call.request.model_name, call.request.model_version)
         try:
             reply = await call.outcome

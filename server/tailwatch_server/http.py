@@ -76,7 +76,8 @@ class Front:
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, front: Front, sock: socket.socket) -> None:
+    def __init__(self, front: Front, sock: socket.socket, peer: str = "") -> None:
+        self.peer = peer
         self.pending: deque[Exchange] = deque()
         self.active_ns = self._began_ns = self._read_ns = time.monotonic_ns()
         self._socket = sock

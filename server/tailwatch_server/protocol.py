@@ -121,6 +121,10 @@ class Call(Protocol):
     # Set it to hear that the caller has gone. `answer` clears it, and is harmless after that.
     on_abandoned: Callable[[], None] | None
 
+    @property
+    def peer(self) -> str:
+        """The caller's address, without its port."""
+
     def check(self, checker: "Checker") -> Checked:
         """Raises `BadRequest`, to be answered with `error_reply(error.status, str(error))`."""
 

@@ -33,7 +33,7 @@ else:
 
 
 async def accept(
-    listener: socket.socket, protocol: Callable[[socket.socket], asyncio.Protocol]
+    listener: socket.socket, protocol: Callable[[socket.socket, str], asyncio.Protocol]
 ) -> None:
     """Accept connections until cancelled, and then close the listener.
 
@@ -44,10 +44,10 @@ async def accept(
     waiting = asyncio.Event()
     listener.setblocking(False)
 
-    async def adopt(connection: socket.socket) -> None:
+    async def adopt(connection: socket.socket, address: tuple[str, int]) -> None:
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await loop.connect_accepted_socket(lambda: protocol(connection), connection)
+            await loop.connect_accepted_socket(lambda: protocol(connection, address[0]), connection)
         except OSError:  # The client has gone already.
             connection.close()
 
@@ -61,7 +61,7 @@ async def accept(
                 loop.remove_reader(listener.fileno())
                 try:
                     for _ in range(ACCEPTS_PER_TURN):
-                        adopting.create_task(adopt(listener.accept()[0]))
+                        adopting.create_task(adopt(*listener.accept()))
                 except (BlockingIOError, ConnectionError):
                     starved = False
                 except OSError as error:
