@@ -1,91 +1,65 @@
-"""Latency at light load, and the highest rate within a p99, of `tailwatch serve`.
+"""`tailwatch serve` beside mosec, LitServe, MLServer and BentoML.
 
-    .venv/bin/python bench/serve.py [--replicas N] [--otlp URL]
+    .venv/bin/python bench/serve.py [--rows small large …] [--peers mosec …]
 
-Load is open-loop, and a request that is shed or fails counts as slow. On Linux the generator has
-one core and the server has the others.
+It needs Linux and two cores: one for the generator, and one for the server with all its processes.
+Every server gets the same ONNX model and the same JSON requests, on loopback, at the best of the
+settings in serving/servers.py. Load is open-loop, and a reply that is shed, failed or a fallback's
+counts as a miss. tailwatch sends its telemetry to a sink; the peers' metrics and logs are off.
+The table goes to stdout, and each step to stderr.
 """
 
 import argparse
-import math
 import os
+import resource
+import signal
+import sys
 import tempfile
-import time
 from pathlib import Path
 
-import httpx
+from serving.rows import Table
+from serving.search import CONNECTIONS
+from serving.servers import CONTENDERS, OURS, Rig, sink
 
-from tailwatch.children import start_child, stop_children
-from tailwatch.config import Config, Serve
-from tailwatch.control import STATE_PATH
-from tailwatch.network import listen, local_url
-from tailwatch_cli import traffic
-from tailwatch_server.service import run
+from tailwatch.errors import UserError
 
-MODELS = {"small": (256, 256), "large": (2048, 2048, 2048)}  # Widths of the hidden layers.
-LIGHT_RATE_PER_S = 200
-P99_LIMIT_MS = 20
-PRECISION = 1.07
-
-
-def highest_rate(measure):
-    """Double the rate until it fails, then bisect. A rate must fail twice: machines pause."""
-    low, high = 0, math.inf
-    rate = 4 * LIGHT_RATE_PER_S
-    while high > low * PRECISION and rate >= LIGHT_RATE_PER_S:
-        if any(measure(rate).percentile_ms(99) <= P99_LIMIT_MS for _ in range(2)):
-            low = rate
-        else:
-            high = rate
-        rate = 2 * low if high == math.inf else (low + high) / 2
-    return low
-
-
-def bench(model, options):
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-    config = Config(serve=Serve(replicas=options.replicas, otlp=options.otlp))
-    with listen("127.0.0.1", 0, "") as listener:
-        base = local_url(*listener.getsockname())
-        if len(cores) > 1:
-            os.sched_setaffinity(0, cores - {min(cores)})
-        server = start_child("server", run, config, model.path, listener)
-    try:
-        if len(cores) > 1:
-            os.sched_setaffinity(0, {min(cores)})
-        while not all(
-            r["ready"] for r in httpx.get(base + STATE_PATH, timeout=60).json()["replicas"]
-        ):
-            time.sleep(0.1)
-
-        def measure(rate):
-            url = f"{base}/v2/models/{model.path.stem}/infer"
-            return traffic.measure(url, model.bodies, traffic.poisson(rate, options.seconds), 1)
-
-        return measure(LIGHT_RATE_PER_S).percentile_ms(50), highest_rate(measure)
-    finally:
-        stop_children([server])
-        if cores:
-            os.sched_setaffinity(0, cores)
+ROWS = ("small", "large", "overload", "slowed", "telemetry")
+PEERS = [name for name in CONTENDERS if name != OURS]
 
 
 def main():
-    # Imported here so that the server's processes, which import this file, do not load it.
-    from tailwatch_cli.demo.model import train
-
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--replicas", type=int, default=1)
-    parser.add_argument("--otlp", help="a collector, to include the cost of telemetry")
-    parser.add_argument("--seconds", type=float, default=2, help="of each step")
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="none, if empty")
+    parser.add_argument("--seconds", type=float, default=1, help="of each step of a search")
+    parser.add_argument("--otlp", help="a real collector, in place of the sink")
+    parser.add_argument(
+        "--environments",
+        type=Path,
+        default=Path.home() / ".cache/tailwatch-bench",
+        help="where the peers are installed, and kept for the next run",
+    )
     options = parser.parse_args()
-    for name, hidden in MODELS.items():
-        with tempfile.TemporaryDirectory() as folder:
-            median_ms, rate = bench(train(Path(folder), hidden), options)
-        print(
-            f"{name} model: median {median_ms:.2f} ms at {LIGHT_RATE_PER_S}/s; "
-            f"{rate:,.0f}/s with p99 within {P99_LIMIT_MS} ms",
-            flush=True,
-        )
+    cores = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    if len(cores) < 2:
+        raise UserError("This benchmark needs Linux and two cores.")
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * CONNECTIONS)), hard))
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # So that the servers are ended.
+    os.sched_setaffinity(0, {cores[0]})
+    with sink() as url, tempfile.TemporaryDirectory() as folder:
+        rig = Rig(options.environments.resolve(), cores[-1], options.otlp or url)
+        for name in options.peers:
+            rig.install(name)
+        table = Table(rig, options.peers, Path(folder), options.seconds)
+        for row in options.rows:
+            for line in getattr(table, row)():
+                print(line, flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except UserError as error:
+        sys.exit(str(error))
