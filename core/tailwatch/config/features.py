@@ -1,5 +1,6 @@
 """A model's `features` table. What can change live is in `Policy.feature_cache`."""
 
+import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -41,8 +42,9 @@ class Features(Section, frozen=True):
         if not valid or parts.scheme not in (*REDIS_SCHEMES, "http", "https"):
             raise ValueError(f"give redis://HOST:PORT/DB or http://HOST/PATH/{KEY}")
         if parts.scheme in REDIS_SCHEMES:
-            if KEY in text:
-                raise ValueError(f"a Redis URL has no {KEY}: set `key_prefix`")
+            # The client would take any other path for database 0.
+            if KEY in text or not re.fullmatch(r"/?[0-9]*", parts.path):
+                raise ValueError(f"a Redis URL's path is a number, with no {KEY}: set `key_prefix`")
         elif KEY in parts.netloc or KEY not in parts.path + parts.query:
             raise ValueError(f"put {KEY} in the URL's path or query, and not in its host")
         return SecretStr(text)

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from tailwatch.config.features import KEY, REDIS_SCHEMES, Features
+from tailwatch.errors import UserError
 from tailwatch.network import is_loopback
 
 MAX_CONNECTIONS = 32
@@ -36,11 +37,17 @@ class RedisStore:
         from redis.asyncio import Redis
 
         self._max_bytes = config.max_value_bytes
-        self._client = Redis.from_url(
-            config.url.get_secret_value(),
-            password=config.token.get_secret_value() if config.token else None,
-            max_connections=MAX_CONNECTIONS,
-        )
+        try:
+            self._client = Redis.from_url(
+                config.url.get_secret_value(),
+                password=config.token.get_secret_value() if config.token else None,
+                max_connections=MAX_CONNECTIONS,
+            )
+            self._client.connection_pool.make_connection()  # Checks the options; opens nothing.
+        except (ValueError, TypeError):
+            raise UserError(
+                "The Redis URL in `features.url` has an option that is not valid. Remove it."
+            ) from None
 
     async def get(self, key: str) -> bytes | None:
         from redis import RedisError, ResponseError
