@@ -22,6 +22,8 @@ from tailwatch_server.tensors import Array, from_json, from_raw, rows_from_json
 
 Outcome = list[Array] | BadRequest | ModelFailed
 
+NO_MEMORY = error_reply(500, "The replica is at its memory limit. Raise it, or send less.")
+
 
 class Runner:
     """A model, loaded and warmed up in this process. Raises `UserError` if it cannot be.
@@ -40,8 +42,15 @@ class Runner:
         done = Done([], time.monotonic_ns(), 0, 0)
         self._model.preprocess_ns = self._model.postprocess_ns = 0
         alike = self.signature.batchable and len({job.form for job in jobs}) == 1
-        if not (alike and self._run_alike(read_form(jobs[0].form), jobs, done)):
-            self._run_each(jobs, done)
+        try:
+            if not (alike and self._run_alike(read_form(jobs[0].form), jobs, done)):
+                self._run_each(jobs, done)
+        except MemoryError:
+            done.decoded_ns = done.decoded_ns or time.monotonic_ns()
+        if not done.replies:  # Only here is the memory of the failed attempt free again.
+            alone = len(jobs) == 1
+            done.replies = [NO_MEMORY if alone else self.run([job]).replies[0] for job in jobs]
+            done.computed_ns = time.monotonic_ns()
         done.preprocess_ns = self._model.preprocess_ns
         done.postprocess_ns = self._model.postprocess_ns
         return done
@@ -98,8 +107,6 @@ class Runner:
             return self._model.run(inputs)
         except (BadRequest, ModelFailed) as error:
             return error
-        except MemoryError:
-            return ModelFailed("The replica is at its memory limit. Raise it, or send less.")
 
     def _compute(self, requests: list[list[Array]]) -> list[Outcome]:
         """Run the requests together. If that fails, halve them until the culprit is alone."""

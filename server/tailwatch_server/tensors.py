@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import chain, starmap
 from types import GenericAlias
 from typing import Any, NamedTuple
 
@@ -51,7 +52,7 @@ def from_json(data: memoryview, shape: Shape, spec: TensorSpec) -> Array:
         try:
             values = _decoder(kind.scalar, 1).decode(data)
         except msgspec.ValidationError:
-            if len(shape) == 1 or not bytes(data[1:64]).lstrip().startswith(b"["):
+            if len(shape) == 1 or not _is_nested(data):
                 raise
             values = _decoder(kind.scalar, len(shape)).decode(data)
         with np.errstate(over="raise"):
@@ -117,7 +118,7 @@ def convert(value: Any, datatype: str) -> Array:
         array = np.asarray(value, np.object_)
         if not all(isinstance(item, str | bytes) for item in array.flat):
             raise ValueError("they are not all strings")
-        return array
+        return as_bytes(array)
     array = np.asarray(value)
     if array.dtype == kind.dtype:
         return array
@@ -147,16 +148,29 @@ def feature_to_raw(value: Any, spec: TensorSpec, rows: int) -> tuple[Shape, byte
 
 
 def rows_from_json(parts: Sequence[memoryview], shape: Shape, spec: TensorSpec) -> Array | None:
-    """Read many flat tensors of numbers and of one shape as one batch. None if any is not such."""
+    """Read many tensors of numbers and of one shape as one batch. None if any is unusual."""
     kind = DATATYPES[spec.datatype]
     if kind.scalar is str:
         return None
-    decode, pack = _decoder(kind.scalar, 1).decode, _packer(kind.dtype, math.prod(shape)).pack
+    lists: Iterable[list[Any]]
     try:
-        packed = bytearray().join([pack(*decode(part)) for part in parts])
+        if len(shape) == 2 and _is_nested(parts[0]):
+            tables = list(map(_decoder(kind.scalar, 2).decode, parts))
+            if set(map(len, tables)) != {shape[0]}:
+                return None
+            lists, count = chain.from_iterable(tables), shape[1]
+        else:
+            lists, count = map(_decoder(kind.scalar, 1).decode, parts), math.prod(shape)
+        packed = bytearray().join(starmap(_packer(kind.dtype, count).pack, lists))
     except (msgspec.DecodeError, struct.error, OverflowError):
         return None
-    return np.frombuffer(packed, kind.dtype).reshape(len(parts) * shape[0], *shape[1:])
+    array = np.frombuffer(packed, kind.dtype).reshape(len(parts) * shape[0], *shape[1:])
+    # JSON has no infinity, so that is a value too large for the datatype.
+    return None if kind.scalar is float and np.count_nonzero(np.isinf(array)) else array
+
+
+def _is_nested(data: memoryview) -> bool:
+    return bytes(data[1:64]).lstrip().startswith(b"[")
 
 
 @lru_cache(256)

@@ -48,6 +48,16 @@ def run(runner, *requests):
     return done, [body.get("error") or outputs(body) for body in bodies]
 
 
+@pytest.mark.parametrize("row", [[1, 1e39], [[1, 1e39]], [[1], [2]], [[1, 2], []], [1, 2, 3]])
+@pytest.mark.parametrize("good", [[1, 2], [[1, 2]]])
+def test_values_that_do_not_fit_are_refused_among_like_requests(tmp_path, good, row):
+    file = write_onnx(tmp_path / "m.onnx", "(float[N, 2] x) => (float[N, 2] y) { y = Neg(x) }")
+    requests = [tensor("x", "FP32", data, [1, 2]) for data in (good, row, good)]
+    done, got = run(Runner(ReplicaSpec("m", file)), *requests)
+    assert [reply.status for reply in done.replies] == [200, 400, 200]
+    assert got[0] == got[2] == {"y": [-1, -2]}
+
+
 def product(path, **options):
     model = onnx.load(write_onnx(path, "(float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }"))
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(8, dtype="f") * 2, "w"))
