@@ -184,7 +184,7 @@ class Policy(Settings, frozen=True):
     )
     queue_order: QueueOrder = Field(QueueOrder.FIFO, description="Who is served first.")
     max_overtake_ms: float = Field(
-        1000, gt=0, le=3_600_000, description="None is passed by a request this much newer."
+        1000, gt=0, le=3_600_000, description="Lead of priority 1 over priority 5."
     )
     max_queue: int = Field(4096, ge=1, le=1_000_000, description="Most requests waiting in all.")
     max_queue_bytes: int = Field(256 << 20, ge=1, description="Most bytes of their bodies.")
@@ -195,8 +195,8 @@ class Policy(Settings, frozen=True):
     isolated: tuple[Name, ...] = Field(
         (), max_length=MAX_REPLICAS, description="Instances that get no work while others can."
     )
-    hung_after_s: float = Field(
-        30, ge=0.05, le=86_400, description="Shortest model call that can count as hung."
+    hung_after_s: float | None = Field(
+        None, ge=0.05, le=86_400, description="A longer call is hung. Unset: learned, 30 or more."
     )
     fallback: Fallback = Fallback()
     dead_letters: DeadLetters = DeadLetters()

@@ -30,6 +30,3 @@ class RateLimiter:
         while len(self._whole_at_ns) > limit.max_clients:
             self._whole_at_ns.popitem(last=False)
         return allowed
-
-    def reset(self) -> None:
-        self._whole_at_ns.clear()

@@ -1,63 +1,55 @@
 """Which replica gets which work."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Protocol
 
-from tailwatch.scheduling.pace import Pace
-from tailwatch.scheduling.queues import Lane, Line, Ticket
+from tailwatch.policy import Routing
+from tailwatch.scheduling.board import Board
+from tailwatch.scheduling.queues import Line
+from tailwatch.scheduling.replica import Replica
 
 # A batch is slow when it takes this many times what the fastest other replica would need.
-# Sizes within one class of `Pace` differ by up to 2.
 SLOW_FACTOR = 3
 # For each request in a slow batch, its replica rests while this many others are served. Trying
 # it again then delays about 1 request in 400, which p99 does not see.
 REST_REQUESTS = 400
-
-
-@dataclass(slots=True, eq=False)
-class Replica:
-    index: int
-    up: bool = False
-    lane: Lane = field(default_factory=Lane)
-    running: list[Ticket] = field(default_factory=list)
-    started_ns: int = -1
+# Latency-aware routing counts replicas within this factor of the fastest as equals.
+EQUAL_FACTOR = 1.25
 
 
 class Router(Protocol):
+    # Whether each request is bound to a replica on arrival, and latency is ignored.
+    commits: bool
+
     def commit(self) -> Replica | None:
         """The replica that a new request must wait for. None leaves it to any."""
 
-    def rank(self, idle: list[Replica]) -> list[Replica]:
-        """The order in which idle replicas are offered work."""
+    def rests(self, replica: Replica) -> bool:
+        """Whether it should get only the work that the others cannot take."""
 
-    def hold_ns(self, replica: Replica, line: Line, max_rows: int) -> int:
-        """How long a request in `line` should wait for a better replica than this idle one."""
-
-    def observe(self, replica: Replica, requests: int, values: int, took_ns: int) -> None:
-        """A batch has ended."""
+    def observe(self, replica: Replica, requests: int, ratio: float) -> None:
+        """A batch has ended, in `ratio` times the typical time."""
 
 
 class RoundRobin:
-    """Each request is committed to the next replica, however busy that one is."""
+    """Each request is committed to the next replica, however busy or slow that one is."""
 
-    def __init__(self, replicas: list[Replica], pace: Pace) -> None:
-        self._replicas = replicas
+    commits = True
+
+    def __init__(self, board: Board) -> None:
+        self._board = board
         self._turn = -1
 
     def commit(self) -> Replica | None:
-        for _ in self._replicas:
-            self._turn = (self._turn + 1) % len(self._replicas)
-            if self._replicas[self._turn].up:
-                return self._replicas[self._turn]
-        return None
+        if not (active := self._board.active):
+            return None
+        self._turn = (self._turn + 1) % len(active)
+        return active[self._turn]
 
-    def rank(self, idle: list[Replica]) -> list[Replica]:
-        return idle
+    def rests(self, replica: Replica) -> bool:
+        return False
 
-    def hold_ns(self, replica: Replica, line: Line, max_rows: int) -> int:
-        return 0
-
-    def observe(self, replica: Replica, requests: int, values: int, took_ns: int) -> None:
+    def observe(self, replica: Replica, requests: int, ratio: float) -> None:
         pass
 
 
@@ -69,49 +61,64 @@ class LeastOutstanding:
     the replica is slow. After the rest it takes its turn again, which is how recovery is noticed.
     """
 
-    def __init__(self, replicas: list[Replica], pace: Pace) -> None:
-        self._replicas = replicas
-        self._pace = pace
-        self._served = 0
+    commits = False
+
+    def __init__(self, board: Board) -> None:
+        self._board, self._counts = board, board.counts
         # What was learned under another routing counts from the first request.
-        usual = min(pace.slowness)
-        self._rests_until = [REST_REQUESTS * (own > SLOW_FACTOR * usual) for own in pace.slowness]
+        for replica in board.active:
+            self._judge(replica, 1, replica.form.slowness)
 
     def commit(self) -> Replica | None:
         return None
 
-    def rank(self, idle: list[Replica]) -> list[Replica]:
-        # Healthy replicas take turns, which keeps what is known of each one fresh.
-        return sorted(
-            idle,
-            key=lambda r: (self._pace.slowness[r.index] if self._rests(r) else 0, r.started_ns),
-        )
+    def rests(self, replica: Replica) -> bool:
+        return self._counts.served < replica.rests_until
 
-    def hold_ns(self, replica: Replica, line: Line, max_rows: int) -> int:
-        if not self._rests(replica):
-            return 0
-        values = line.next_batch_values(max_rows)
-        own_ns = self._pace.expected_ns(replica.index, values)
-        faster_ns = [ns for ns in self._others_ns(replica, values) if 0 < ns < own_ns]
-        if not faster_ns:
-            return 0
-        handicap_ns = own_ns - min(faster_ns)
-        backlog_ns = line.values / max(values, 1) / sum(1 / ns for ns in faster_ns)
-        # The hold has an end because the faster replica may have stalled in its turn.
-        return handicap_ns if backlog_ns < handicap_ns else 0
+    def observe(self, replica: Replica, requests: int, ratio: float) -> None:
+        if ratio > SLOW_FACTOR / 2:
+            self._judge(replica, requests, ratio)
 
-    def observe(self, replica: Replica, requests: int, values: int, took_ns: int) -> None:
-        self._served += requests
-        best_ns = min(self._others_ns(replica, values), default=0)
-        if 0 < SLOW_FACTOR * best_ns < took_ns:
-            self._rests_until[replica.index] = self._served + REST_REQUESTS * requests
+    def _judge(self, replica: Replica, requests: int, ratio: float) -> None:
+        for other in self._board.active:
+            if other is not replica and ratio > SLOW_FACTOR * other.form.slowness:
+                replica.rests_until = self._counts.served + REST_REQUESTS * requests
+                return
 
-    def _rests(self, replica: Replica) -> bool:
-        return self._served < self._rests_until[replica.index]
 
-    def _others_ns(self, replica: Replica, values: int) -> list[int]:
-        return [
-            self._pace.expected_ns(other.index, values)
-            for other in self._replicas
-            if other.up and other is not replica
-        ]
+class LatencyAware(LeastOutstanding):
+    """Also rests a replica that is only somewhat slower, for pools of unequal machines."""
+
+    def rests(self, replica: Replica) -> bool:
+        if super().rests(replica):
+            return True
+        if not replica.batches or self._counts.served >= replica.timed_at + REST_REQUESTS:
+            return False
+        best = min([other.form.usual for other in self._board.active])
+        # One fast batch ends the rest, or a recovery would take many rests to show.
+        return min(replica.form.usual, replica.form.last) > EQUAL_FACTOR * best
+
+    def observe(self, replica: Replica, requests: int, ratio: float) -> None:
+        replica.timed_at = self._counts.served
+        super().observe(replica, requests, ratio)
+
+
+ROUTERS: dict[Routing, Callable[[Board], Router]] = {
+    Routing.ROUND_ROBIN: RoundRobin,
+    Routing.LEAST_OUTSTANDING: LeastOutstanding,
+    Routing.LATENCY_AWARE: LatencyAware,
+}
+
+
+def hold_ns(board: Board, resting: Replica, line: Line) -> int:
+    """How long a request in `line` should wait for a faster replica than this idle one."""
+    # Where a hedge would rescue a stall, only lasting slowness is worth a wait.
+    own = resting.form.usual if board.policy.hedging.budget_ratio else resting.form.slowness
+    faster = [other.form.slowness for other in board.active if other.form.slowness < own]
+    if not faster:
+        return 0
+    values = line.next_batch_values(board.policy.batching.max_size)
+    handicap = own - min(faster)
+    backlog = line.values / max(values, 1) / sum([1 / slowness for slowness in faster])
+    # The hold has an end because the faster replica may have stalled in its turn.
+    return int(handicap * board.pace.typical_ns(values)) if backlog < handicap else 0
