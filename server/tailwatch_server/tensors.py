@@ -164,7 +164,7 @@ def rows_from_json(parts: Sequence[memoryview], shape: Shape, spec: TensorSpec) 
         packed = bytearray().join(starmap(_packer(kind.dtype, count).pack, lists))
     except (msgspec.DecodeError, struct.error, OverflowError):
         return None
-    array = np.frombuffer(packed, kind.dtype).reshape(len(parts) * shape[0], *shape[1:])
+    array: Array = np.frombuffer(packed, kind.dtype).reshape(len(parts) * shape[0], *shape[1:])
     # JSON has no infinity, so that is a value too large for the datatype.
     return None if kind.scalar is float and np.count_nonzero(np.isinf(array)) else array
 
