@@ -80,6 +80,10 @@ class Monitor:
             self._progress[episode].refresh_at_s = now_s
             self._write(now_s, save=True)
 
+    def known(self) -> list[ServiceKey]:
+        with self._detecting:
+            return list(self._detector.services)
+
     def services(self) -> dict[ServiceKey, tuple[int, api.Latency | None]]:
         """When each service was last heard from, and its baseline once it has one."""
         with self._detecting:

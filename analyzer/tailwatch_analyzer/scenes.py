@@ -68,10 +68,9 @@ def gather(
             break
 
     requests = Contrast(usual, slow).map(lambda rows: _on_broken_routes(rows, episode))
-    calls = sample(telemetry, telemetry.links, environment, services, during).to_pandas()
     links = Contrast(
         sample(telemetry, telemetry.links, environment, services, normal, spikes).to_pandas(),
-        _since_own_onset(calls, episode),
+        sample(telemetry, telemetry.links, environment, services, during).to_pandas(),
     )
 
     replicas = {
@@ -103,18 +102,6 @@ def _end_ns(control: Control, episode: Episode) -> int:
         fixes_ns = [unix_ns(action.applied_at) for action in taken if action.status == "applied"]
     end_s = min(episode.last_slow_s + 1, episode.overtaken_s or episode.last_slow_s + 1)
     return min([end_s * NS_PER_S, *(ns for ns in fixes_ns if ns > newest_ns)])
-
-
-def _since_own_onset(links: pd.DataFrame, episode: Episode) -> pd.DataFrame:
-    """A link that turned slow late in the episode must not be diluted by its healthy start."""
-    onsets_s: dict[tuple[str, str], int] = {}
-    for each in sorted(episode.deciding, key=lambda each: -each.onset_s):
-        if each.signal.measure == "link_gap":
-            onsets_s[each.signal.subject, each.signal.service] = each.onset_s
-    for (caller, callee), onset_s in onsets_s.items():
-        elsewhere = (links["caller"] != caller) | (links["callee"] != callee)
-        links = links[elsewhere | (links["end_ns"] >= onset_s * NS_PER_S)]
-    return links
 
 
 def _other_spikes(

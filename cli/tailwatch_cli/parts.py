@@ -17,10 +17,9 @@ def collector(config: Config, listener: socket.socket) -> None:
 def analyzer(config: Config, listener: socket.socket) -> None:
     from tailwatch_analyzer.service import run
     from tailwatch_dashboard.app import create_app
-    from tailwatch_dashboard.backend import Backend
 
-    Backend.trust = own_trust(config.tls)
-    run(config, listener, create_app(local_url(config.host, config.port, tls=bool(config.tls))))
+    api_url = local_url(config.host, config.port, tls=bool(config.tls))
+    run(config, listener, create_app(api_url, own_trust(config.tls)))
 
 
 def server(config: Config, model: Path, listener: socket.socket) -> None:

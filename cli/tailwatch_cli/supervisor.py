@@ -112,6 +112,8 @@ def announce(config: Config, supervisor: Supervisor, file: TextIO | None = None)
         "Analysts": Folder(config.data).analysts,
         "Webhooks": len(config.webhook) or "none in the config, so incidents page nobody",
     }
+    if config.webhook and not config.public_url and config.host in ("0.0.0.0", "::"):
+        lines["Links"] = f"pages link to {dashboard}; set public_url to where on-call can reach it"
     print(
         *(f"{name:<10} {value}" for name, value in lines.items()), sep="\n", file=file, flush=True
     )

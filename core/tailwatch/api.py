@@ -227,4 +227,5 @@ class Status(Message, frozen=True):
     analyzed_at: datetime | None = Field(description="When the analyzer last finished a pass.")
     webhooks: int
     failing_deliveries: int
+    unmatched_slos: list[str] = Field([], description="No service of these names has been seen.")
     targets: list[str] = Field(description="The services that actions can change.")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import datetime
 from functools import cache
 from typing import Any, Self, TypeVar
+from urllib.parse import quote
 
 import httpx
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from pydantic import TypeAdapter
 from tailwatch import api
 from tailwatch.control import ServerState
 from tailwatch.errors import Conflict, NotFound, Unavailable, UserError
+from tailwatch.explore import Heatmap, Trace
 
 T = TypeVar("T")
 
@@ -61,8 +63,7 @@ class Client:
         environment: str | None = None,
     ) -> api.LatencySeries:
         """Percentiles over time; by default, over the last 15 minutes."""
-        window = {"service": service, "environment": environment, "start": start, "end": end}
-        return self._call(api.LatencySeries, "/latency", **window)
+        return self._over_time(api.LatencySeries, "/latency", service, start, end, environment)
 
     def resources(
         self,
@@ -72,8 +73,22 @@ class Client:
         environment: str | None = None,
     ) -> list[api.MetricSeries]:
         """CPU, memory, run-queue and GPU readings of the service's replicas and hosts."""
-        window = {"service": service, "environment": environment, "start": start, "end": end}
-        return self._call(list[api.MetricSeries], "/resources", **window)
+        return self._over_time(
+            list[api.MetricSeries], "/resources", service, start, end, environment
+        )
+
+    def heatmap(
+        self,
+        service: str,
+        start: datetime | None = None,
+        end: datetime | None = None,
+        environment: str | None = None,
+    ) -> Heatmap:
+        """Requests by time and duration."""
+        return self._over_time(Heatmap, "/heatmap", service, start, end, environment)
+
+    def trace(self, trace_id: str) -> Trace:
+        return self._call(Trace, f"/traces/{quote(trace_id, safe='')}")
 
     def spikes(
         self, service: str | None = None, pattern_id: int | None = None, limit: int = 100
@@ -117,6 +132,10 @@ class Client:
 
     def act(self, request: api.ActionRequest) -> api.Action:
         return self._call(api.Action, "/actions", body=request.model_dump(mode="json"))
+
+    def _over_time(self, result: type[T], path: str, *window: object) -> T:
+        names = "service", "start", "end", "environment"
+        return self._call(result, path, **dict(zip(names, window, strict=True)))
 
     def _call(self, result: type[T], path: str, body: object = None, **query: Any) -> T:
         try:

@@ -1,6 +1,7 @@
 """The dashboard as an ASGI app: its frame, its routes and its response headers."""
 
 import logging
+import ssl
 from contextlib import suppress
 
 from dash import Dash, Input, Output, dcc, html
@@ -29,7 +30,7 @@ INDEX = """<!DOCTYPE html>
 </html>"""
 
 
-def create_app(api_url: str) -> ASGIApp:
+def create_app(api_url: str, trust: ssl.SSLContext | bool = True) -> ASGIApp:
     """The dashboard of the JSON API at `api_url`. It needs no lifespan events."""
     server = FastAPI(
         openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False}
@@ -49,7 +50,7 @@ def create_app(api_url: str) -> ASGIApp:
     app.enable_dev_tools(debug=False, dev_tools_disable_version_check=True)
     app.layout = _frame()
 
-    backend = Backend(api_url)
+    backend = Backend(api_url, trust)
     now.register(app, backend)
     incident.register(app, backend)
 

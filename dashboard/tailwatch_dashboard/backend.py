@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 from dash import ctx
@@ -17,13 +17,9 @@ TIMEOUT_S = 15
 
 
 class Backend:
-    trust: ClassVar[ssl.SSLContext | bool] = (
-        True  # For an API behind TLS; set before the app is made.
-    )
-
-    def __init__(self, api_url: str) -> None:
+    def __init__(self, api_url: str, trust: ssl.SSLContext | bool) -> None:
         self._api_url = api_url
-        self._http = httpx.Client(trust_env=False, timeout=TIMEOUT_S, verify=self.trust)
+        self._http = httpx.Client(trust_env=False, timeout=TIMEOUT_S, verify=trust)
 
     async def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run `work(client, *arguments)` for the current callback, with its caller's token.

@@ -127,4 +127,12 @@ def _warnings(moment: Moment) -> list[Component]:
                 "On-call may not have been paged. An incident's page shows each error.",
             )
         )
+    if status.unmatched_slos:
+        found.append(
+            notice(
+                "warn",
+                f"No service matches the SLO of {', '.join(status.unmatched_slos)}.",
+                "It pages nobody. Compare its `service` in the config with the names below.",
+            )
+        )
     return found

@@ -1,6 +1,6 @@
 """The in-memory DuckDB that runs tailwatch's own queries over lists of Parquet files."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -55,18 +55,15 @@ def scan(spec: TableSpec, files: Sequence[str]) -> str:
     return f"(SELECT {', '.join(nulls)} WHERE false)"
 
 
-def json_fields(
-    objects: pa.ChunkedArray, fields: Mapping[str, Sequence[str]], integers: Collection[str] = ()
-) -> pa.Table:
+def json_fields(objects: pa.ChunkedArray, fields: Mapping[str, Sequence[str]]) -> pa.Table:
     """A column for each field, with the value of the first of its keys that each object has."""
     if not len(objects):
-        types = {name: pa.int64() if name in integers else pa.string() for name in fields}
-        return pa.schema(types).empty_table()
+        return pa.schema(dict.fromkeys(fields, TEXT)).empty_table()
     keys = [key for candidates in fields.values() for key in candidates]
     columns = []
     for name, candidates in fields.items():
         value = f"coalesce({', '.join(f'found[{keys.index(key) + 1}]' for key in candidates)})"
-        columns.append(f"try_cast({value} AS {'BIGINT' if name in integers else 'TEXT'}) AS {name}")
+        columns.append(f"{value} AS {name}")
     pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
     with _database().cursor() as cursor:
         cursor.register("objects", pa.table({"text": objects}))

@@ -2,8 +2,6 @@
 
 import ctypes
 import logging
-import os
-import shutil
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -18,6 +16,7 @@ from tailwatch_collector.agent import sampler
 from tailwatch_collector.agent.gpu import GAUGES, LOOK_EVERY_NS, Gpus
 from tailwatch_collector.agent.reading import Missing, Reading
 from tests.support.processes import wait_for
+from tests.support.programs import program
 
 HEALTHY = {
     Metric.GPU: 0.4,
@@ -34,8 +33,7 @@ NOT_UNDER_MIG = (Metric.GPU, Metric.GPU_MEMORY_ACTIVITY, Metric.GPU_PROCESSES)
 
 @pytest.fixture
 def driver(tmp_path, monkeypatch, request):
-    if not shutil.which("cc"):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs a C compiler, cc")
+    program("cc")
     library = tmp_path / "libnvidia-ml.so.1"
     reasons = f"-DREASONS=nvmlDeviceGetCurrentClocks{getattr(request, 'param', 'Event')}Reasons"
     source = Path(__file__).with_name("nvml.c")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.collector.harness import RunningCollector
+from tests.support.programs import program
 
 PACKAGES = [
     f"@opentelemetry/{name}"
@@ -27,8 +28,7 @@ PACKAGES = [
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_the_stock_node_sdk(tmp_path, compression):
-    if not shutil.which("npm"):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Node.js and npm")
+    program("npm")
     app = shutil.copy(Path(__file__).with_name("node_app.js"), tmp_path)
     install = ["npm", "install", "--prefix", tmp_path, "--ignore-scripts", "--no-audit"]
     subprocess.run([*install, *PACKAGES], check=True)

@@ -1,4 +1,5 @@
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -17,6 +18,10 @@ CONFIG = """
 service = "steady"
 p50_ms = 20
 p99_ms = 30
+
+[[slo]]
+service = "Steady"
+p50_ms = 1
 
 [[target]]
 service = "digits"
@@ -61,6 +66,16 @@ def test_services_come_in_order_of_trouble(stack):
     assert services["new"].recent.p99_ms is None
 
 
+def test_an_slo_that_matches_no_service_is_reported(stack):
+    assert stack.client.status().unmatched_slos == ["Steady"]
+
+
+def test_the_api_docs_load_nothing_from_elsewhere(stack):
+    page = httpx.get(f"{stack.url}/docs").text
+    assert "://" not in page
+    assert httpx.get(stack.url + re.search(r'src="(.*?)"', page)[1]).is_success
+
+
 def test_latency_over_time_keeps_its_gaps(stack):
     points = stack.client.latency("slow").points
     assert sum(point.requests for point in points) == 3000
@@ -76,6 +91,21 @@ def test_an_incident_is_in_every_list(stack):
     assert [spike.incident_id for spike in stack.client.spikes(pattern_id=pattern.id)] == [1]
     assert "tailwatch_incidents_firing 1.0" in httpx.get(f"{stack.url}/metrics").text
     assert "/api/v1/incidents" in httpx.get(f"{stack.url}/openapi.json").json()["paths"]
+
+
+def test_odd_numbers_reach_the_caller_as_strict_json_with_their_digits(stack):
+    odd = {"nan": float("nan"), "inf": float("inf"), "big": 2**53 + 1}
+    root = otlp.span("GET /healthz", attributes=odd)
+    otlp.post(stack.otlp_url, otlp.traces(root)).raise_for_status()
+    url = f"{stack.url}/api/v1/traces/{root.trace_id.hex()}"
+    wait_for(lambda: httpx.get(url).is_success)
+    (found,) = json.loads(httpx.get(url).text, parse_constant=pytest.fail)["spans"]
+    assert found["attributes"] == {"nan": "NaN", "inf": "Infinity", "big": "9007199254740993"}
+    assert stack.client.trace(root.trace_id.hex().upper()).spans[0].name == "GET /healthz"
+
+
+def test_the_heatmap_holds_every_request(stack):
+    assert sum(map(sum, stack.client.heatmap("slow").requests)) == 3000
 
 
 def test_an_action_changes_only_what_it_names(stack):

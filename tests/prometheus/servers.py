@@ -1,7 +1,5 @@
 """Exporters and a DNS server on loopback, and a scraper whose exports the test can read."""
 
-import os
-import shutil
 import socketserver
 import threading
 from contextlib import closing, contextmanager, suppress
@@ -17,13 +15,6 @@ from tailwatch.config import Config
 from tailwatch_collector.prometheus.scraper import Scraper
 from tests.prometheus.fleet import rows_of
 from tests.support.processes import wait_for
-
-
-def program(*names):
-    if found := next(filter(None, map(shutil.which, names)), None):
-        return found
-    stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return stop(f"{names[0]} is not installed")
 
 
 @contextmanager

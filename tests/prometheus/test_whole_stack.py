@@ -15,9 +15,10 @@ import pytest
 import tailwatch
 from tailwatch.conventions import Metric
 from tests.prometheus.fleet import Vllm
-from tests.prometheus.servers import exporting, program
+from tests.prometheus.servers import exporting
 from tests.support import stack as stacks
 from tests.support.processes import free_port, running, wait_for
+from tests.support.programs import program
 from tests.support.receiver import receiving
 
 DASHBOARD = Path(__file__).parents[2] / "deploy" / "grafana-dashboard.json"

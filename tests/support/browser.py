@@ -1,15 +1,14 @@
 """A real browser for tests: Chromium or Chrome on PATH, or the one named by TEST_BROWSER."""
 
 import os
-import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-import pytest
 from playwright.sync_api import Page, expect, sync_playwright
 
 from tailwatch.network import is_loopback
+from tests.support.programs import program
 
 NAMES = (
     "chromium",
@@ -37,15 +36,8 @@ class Tab:
 
 
 def find_browser():
-    """Without a browser the test is skipped, except in CI, where that would hide it for good."""
-    if named := os.environ.get("TEST_BROWSER"):
-        return shutil.which(named) or pytest.fail(f"TEST_BROWSER={named} is not a program.")
-    if found := next(filter(None, map(shutil.which, NAMES)), None):
-        return found
-    message = "No browser. Install Chromium or Chrome, or name one in TEST_BROWSER."
-    if os.environ.get("CI") == "true":
-        pytest.fail(message)
-    return pytest.skip(message)
+    named = os.environ.get("TEST_BROWSER")
+    return program(named) if named else program(*NAMES)
 
 
 @contextmanager

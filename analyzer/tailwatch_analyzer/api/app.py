@@ -13,7 +13,15 @@ from tailwatch.access import Denied, Gate
 from tailwatch.config import Role
 from tailwatch.errors import Conflict, NotFound, Unavailable, UserError
 from tailwatch_analyzer.analyzer import Analyzer
-from tailwatch_analyzer.api import actions, charts, health, incidents, registration, resources
+from tailwatch_analyzer.api import (
+    actions,
+    charts,
+    health,
+    incidents,
+    registration,
+    resources,
+    traces,
+)
 
 STATUS_CODES = {NotFound: 404, Conflict: 409, Unavailable: 503}
 MAX_BODY_BYTES = 1 << 20
@@ -35,7 +43,7 @@ def create_app(analyzer: Analyzer, dashboard: ASGIApp) -> FastAPI:
     app.state.analyzer = analyzer
     app.state.gate = Gate(config.host, config.token, str(config.public_url or ""))
     app.include_router(health.router)
-    for routes in (charts, resources, incidents, actions, registration):
+    for routes in (charts, traces, resources, incidents, actions, registration):
         app.include_router(routes.router, prefix=api.PREFIX)
     app.mount("/", _unless_api(dashboard))
     app.add_middleware(GZipMiddleware, compresslevel=4)

@@ -1,7 +1,5 @@
-"""The state of each service, and its latency over time, and single traces."""
+"""The state of each service, and its latency over time."""
 
-import json
-import re
 import time
 from collections.abc import Iterator
 
@@ -10,9 +8,8 @@ import pandas as pd
 from fastapi import APIRouter
 
 from tailwatch import api
-from tailwatch.conventions import NS_PER_MS, NS_PER_S
-from tailwatch.errors import NotFound, UserError
-from tailwatch.explore import Heatmap, Span, Trace
+from tailwatch.conventions import NS_PER_S
+from tailwatch.explore import Heatmap
 from tailwatch_analyzer.api.context import Running
 from tailwatch_analyzer.api.ranges import STEPS_S, Range, aligned, step_for, step_from
 from tailwatch_analyzer.moments import at_ns, at_second
@@ -23,7 +20,6 @@ from tailwatch_store.queries.latency import RAW_NS, finest_step_ns, latency_bins
 RECENT_S = 60
 STEADY_S = 5  # Requests that span less than this are a burst, not a rate.
 MOST_WIDENING = 6  # Thin traffic gets wider steps, so that its steps still have a p99.
-MOST_SPANS = 10_000  # Of one trace.
 
 router = APIRouter()
 
@@ -42,7 +38,6 @@ def services(analyzer: Running) -> list[api.Service]:
             for spike in spikes
             for name in (*spike.services, spike.service)
         }
-    slo_ms = {slo.service: slo.limits_ms for slo in analyzer.config.slo}
 
     found = []
     for key, (seen_s, usual) in analyzer.monitor.services().items():
@@ -64,7 +59,7 @@ def services(analyzer: Running) -> list[api.Service]:
             rate_per_s=_rate_per_s(rows),
             recent=recent,
             usual=usual or api.Latency(),
-            objectives=list(_objectives(slo_ms.get(key[1], {}), recent)),
+            objectives=list(_objectives(analyzer.config.slo_ms(key[1]), recent)),
             incident_id=troubled.get(key),
         )
         found.append(service)
@@ -114,26 +109,6 @@ def heatmap(
         bounds_ms=[explore.lower_ms(row) for row in edges],
         **{name: grid.tolist() for name, grid in counts.items()},
     )
-
-
-@router.get("/traces/{trace_id}")
-def trace(analyzer: Running, trace_id: str) -> Trace:
-    """The spans of one trace, from all services."""
-    if not re.fullmatch("[0-9a-fA-F]{16}|[0-9a-fA-F]{32}", trace_id):
-        raise UserError("A trace id is 32 hex digits, or 16. Check that it was copied whole.")
-    trace_id = trace_id.lower().zfill(32)
-    rows = explore.trace(analyzer.telemetry, trace_id, MOST_SPANS + 1).to_pylist()
-    if not rows:
-        raise NotFound(f"No trace {trace_id} is stored. It was not sent, or it has expired.")
-    spans = [
-        Span(
-            **row | {name: json.loads(row[name]) for name in ("attributes", "events")},
-            start_time=at_ns(row["start_ns"]),
-            duration_ms=(row["end_ns"] - row["start_ns"]) / NS_PER_MS,
-        )
-        for row in rows[:MOST_SPANS]
-    ]
-    return Trace(trace_id=trace_id, spans=spans, truncated=len(rows) > MOST_SPANS)
 
 
 def _step_s(telemetry: Telemetry, window: Window, service: str, environment: str | None) -> int:

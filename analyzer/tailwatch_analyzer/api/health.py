@@ -44,6 +44,7 @@ def status(analyzer: Running) -> api.Status:
             for row in latest
             if row.error and analyzer.outbox.is_configured(row.webhook)
         )
+    seen = {name for _, full in analyzer.monitor.known() for name in (full, full.partition("/")[2])}
     return api.Status(
         version=VERSION,
         otlp_http_port=analyzer.config.otlp_http_port,
@@ -51,6 +52,9 @@ def status(analyzer: Running) -> api.Status:
         analyzed_at=at_second(analyzer.analyzed_s) if analyzer.analyzed_s else None,
         webhooks=len(analyzer.config.webhook),
         failing_deliveries=failing,
+        unmatched_slos=[
+            slo.service for slo in analyzer.config.slo if seen and slo.service not in seen
+        ],
         targets=analyzer.targets.services,
     )
 

@@ -14,7 +14,7 @@ from tailwatch_store.queries.traces import next_traces
 
 # A span's children are sent before it, but concurrent exports can overtake each other.
 SETTLE_S = 1.0
-MOST_SPANS = 250_000  # In one step, which bounds memory on a backlog.
+MOST_SPANS = 100_000  # In one step, which bounds memory on a backlog.
 
 
 class Follower:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +16,7 @@ class Forest:
     def __init__(self, spans: pa.Table, adapters: Sequence[Adapter]) -> None:
         """`spans` is in order of arrival. Of a span that was sent twice, the first copy counts."""
         self.spans = spans = spans.combine_chunks()
-        self.coded = cache(self._coded)
+        self._coded: dict[str, tuple[Ints, list[str]]] = {}
         keys = pc.binary_join_element_wise(spans["trace_id"], spans["span_id"], "")
         parents = pc.binary_join_element_wise(spans["trace_id"], spans["parent_span_id"], "")
         found = pc.index_in(pa.chunked_array(keys.chunks + parents.chunks), keys).fill_null(NONE)
@@ -97,10 +96,12 @@ class Forest:
     def duration_ns(self, rows: Ints) -> Ints:
         return self.end_ns[rows] - self.start_ns[rows]
 
-    def _coded(self, column: str) -> tuple[Ints, list[str]]:
+    def coded(self, column: str) -> tuple[Ints, list[str]]:
         """A text column as indexes into its distinct values, so each is looked at once."""
-        coded = self.spans[column].chunk(0).fill_null("").dictionary_encode()
-        return coded.indices.to_numpy(), coded.dictionary.to_pylist()
+        if column not in self._coded:
+            coded = self.spans[column].chunk(0).fill_null("").dictionary_encode()
+            self._coded[column] = coded.indices.to_numpy(), coded.dictionary.to_pylist()
+        return self._coded[column]
 
     def _differs(self, column: str) -> Mask:
         codes, _ = self.coded(column)

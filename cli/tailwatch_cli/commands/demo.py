@@ -31,7 +31,10 @@ def demo(
         problem = f"There is no scenario {scenario!r}" if scenario else "--json needs --scenario"
         raise UserError(f"{problem}. Choose from: {', '.join(SCENARIOS)}.")
     ports = {"port": port, "otlp_http_port": otlp_http_port, "otlp_grpc_port": otlp_grpc_port}
-    with staged(load_config(config_file, data=data, host=host, **ports), quiet=as_json) as stage:
+    config = load_config(config_file, data=data, host=host, **ports)
+    if config.tls:
+        raise UserError("The demo does not use TLS. Run it with a config that has no [tls].")
+    with staged(config, quiet=as_json) as stage:
         if not scenario:
             return tour(stage)
         result = {"scenario": scenario, **SCENARIOS[scenario](stage)}

@@ -8,25 +8,21 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack, ExitStack, closing
 from functools import partial
 
-import uvicorn
 import uvloop
 
 from tailwatch.access import Gate
 from tailwatch.config import Config
 from tailwatch.errors import UserError
 from tailwatch.network import address
-from tailwatch.tls import certified_names, uvicorn_options
+from tailwatch.tls import certified_names
 from tailwatch_collector.agent.backlog import Backlog
 from tailwatch_collector.agent.ports import GRPC, HTTP, open_ports
 from tailwatch_collector.agent.relay import Relay
 from tailwatch_collector.agent.sampler import Sampler
 from tailwatch_collector.agent.upstream import Upstream
 from tailwatch_collector.otlp.grpc import start_grpc
-from tailwatch_collector.otlp.http import HttpReceiver
+from tailwatch_collector.otlp.http_server import DRAIN_S, http_server
 from tailwatch_collector.otlp.signals import METRICS
-
-DRAIN_S = 2
-KEEP_ALIVE_S = 120  # Longer than senders keep an idle connection, so that they close first.
 
 log = logging.getLogger("tailwatch")
 
@@ -61,16 +57,6 @@ async def _serve(config: Config, sockets: Mapping[str, socket.socket], relay: Re
             log.info("Relaying OTLP/gRPC from %s.", address(config.host, config.otlp_grpc_port))
         if HTTP in sockets:
             log.info("Relaying OTLP/HTTP from %s.", address(config.host, config.otlp_http_port))
-            settings = uvicorn.Config(
-                HttpReceiver(relay, gate, config.collector),
-                ws="none",
-                lifespan="off",
-                log_config=None,
-                log_level="error",
-                timeout_keep_alive=KEEP_ALIVE_S,
-                timeout_graceful_shutdown=DRAIN_S,
-                **uvicorn_options(config.tls),
-            )
-            await uvicorn.Server(settings).serve([sockets[HTTP]])
+            await http_server(relay, gate, config).serve([sockets[HTTP]])
         else:
             await stopping.wait()

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from pydantic import (
     Field,
-    SecretStr,
 )
 
-from tailwatch.config.section import Section
+from tailwatch.config.section import Credential, Section
 
 
 class Role(StrEnum):
@@ -25,4 +24,4 @@ class Tls(Section, frozen=True):
 class Token(Section, frozen=True):
     name: str = Field(min_length=1, description="Stands for the holder in the audit log.")
     role: Role
-    secret: SecretStr = Field(min_length=16)
+    secret: Credential = Field(min_length=16)

@@ -47,9 +47,6 @@ class Records:
         rows = select(table).filter_by(**wanted).order_by(table.__table__.c.id.desc())
         return self.session.scalars(rows.limit(limit)).all()
 
-    def analyzed_seq(self) -> int:
-        return self.cursors().get("spans", 0)
-
     def cursors(self) -> dict[str, int]:
         """For each table that the analyzer follows, the `seq` that it has read up to."""
         return {cursor.name: cursor.seq for cursor in self.session.scalars(select(Cursor))}

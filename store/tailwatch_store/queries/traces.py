@@ -13,6 +13,11 @@ from tailwatch_store.table import Table
 
 CLOCK_SKEW_NS = 10 * NS_PER_S  # How far apart in time two ends of a link are looked for.
 
+RELATED = """
+    FROM spans WHERE end_ns >= $from_ns AND start_ns <= $to_ns
+    AND trace_id IN (SELECT trace_id FROM spans WHERE seq > $after AND seq <= $upto)
+"""
+
 
 def next_traces(
     telemetry: Telemetry, after_seq: int, upto_seq: int, most_spans: int
@@ -45,17 +50,16 @@ def next_traces(
         return SPANS.columns.empty_table(), upto_seq
     # Old history beside live data must not pull in all the files between them.
     windows = _merged(windows)
+    files = _files(telemetry.spans, windows)
+    bounds: dict[str, Any] = {"from_ns": windows[0].from_ns, "to_ns": windows[-1].to_ns, **seqs}
+    # Most traces arrive within moments. Finding their commits first keeps the wide columns unread.
+    extent = query(f"SELECT min(seq) AS first, max(seq) AS last {RELATED}", SPANS, files, **bounds)
     spans = query(
-        """
-        SELECT * EXCLUDE (status_message, links) FROM spans
-        WHERE end_ns >= $from_ns AND start_ns <= $to_ns
-          AND trace_id IN (SELECT trace_id FROM spans WHERE seq > $after AND seq <= $upto)
-        """,
+        f"SELECT * EXCLUDE (status_message, links) {RELATED} AND seq BETWEEN $first AND $last",
         SPANS,
-        _files(telemetry.spans, windows),
-        from_ns=windows[0].from_ns,
-        to_ns=windows[-1].to_ns,
-        **seqs,
+        files,
+        **bounds,
+        **extent.to_pylist()[0],
     )
     return spans.sort_by("seq"), seqs["upto"]
 
