@@ -3,6 +3,7 @@
 Every path takes `?model=NAME`, and without it means the server's first model.
 """
 
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
@@ -60,9 +61,12 @@ class Change(Settings, frozen=True):
     """Changes only the keys that it names. A null gives a key its default, or removes an entry."""
 
     revision: int = Field(description="The revision that the caller last read.")
-    policy: dict[str, Any] = {}
-    setup: dict[str, Any] = {}
+    policy: dict[str, Any] = Field({}, description="Part of a Policy.")
+    setup: dict[str, Any] = Field({}, description="Part of a Setup.")
     dry_run: bool = Field(False, description="Check it and show the result, but change nothing.")
+    force: bool = Field(
+        False, description="Allow a version that takes other requests than today's."
+    )
 
 
 class Restart(Settings, frozen=True):
@@ -117,6 +121,14 @@ class Replayed(BaseModel, frozen=True):
     id: int
     status: int
     reply: Any
+
+
+def problems(errors: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors on one line, and without the values, which may be secret."""
+    return "; ".join(
+        f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg'].removeprefix('Value error, ')}"
+        for each in errors
+    )
 
 
 def patched(old: Any, change: Any) -> Any:

@@ -1,220 +1,274 @@
-"""Drives the scheduler with real requests, replicas and time."""
+"""Carries out the scheduler's commands for one version of a model, with real replicas and time."""
 
 import asyncio
 import itertools
 import logging
 import math
 import time
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from tailwatch.config import Serve
-from tailwatch.control import PolicyUpdate, ReplicaState, ServerState
+from tailwatch.control import Resources
 from tailwatch.conventions import NS_PER_MS
-from tailwatch.errors import Conflict, UserError
+from tailwatch.errors import UserError
+from tailwatch.policy import Policy
 from tailwatch.scheduling import messages
-from tailwatch.scheduling.messages import ShedReason
+from tailwatch.scheduling.limiter import RateLimiter
+from tailwatch.scheduling.messages import FIRST_REMOTE, Arrived, Phase, RunBatch, Shed
 from tailwatch.scheduling.scheduler import Scheduler
-from tailwatch_server import protocol
 from tailwatch_server.checking import Checker
-from tailwatch_server.protocol import BadRequest, Job, Reply, Served, Signature, error_reply, find
-from tailwatch_server.replica import Broken, Done, Ready, ReplicaSpec, run_replica
-from tailwatch_server.telemetry.records import BatchRecord, Identity, Record
-from tailwatch_server.workers import Worker
+from tailwatch_server.local import LocalReplica, placed
+from tailwatch_server.outcomes import Outcomes
+from tailwatch_server.pending import Pending
+from tailwatch_server.protocol import Checked, Signature
+from tailwatch_server.replica import Done, ReplicaSpec
+from tailwatch_server.telemetry.facts import BatchRecord
 
-CLIENT_GONE = 499  # nginx's code. It appears in telemetry only.
-SHED_REPLIES = {
-    ShedReason.QUEUE_FULL: (503, "The queue is full. Try again later."),
-    ShedReason.EXPIRED: (504, "The deadline passed while the request was queued."),
-    ShedReason.REPLICA_LOST: (500, "Two replicas died while they ran this request."),
-    ShedReason.CANCELLED: (CLIENT_GONE, "The client hung up."),
-}
+if TYPE_CHECKING:
+    from tailwatch_server.remote import Slot
+
+WALL_CLOCK_EVERY_S = 60
 
 log = logging.getLogger("tailwatch")
-_decode = msgspec.msgpack.Decoder(Ready | Broken | Done).decode
 
 
-@dataclass(slots=True)
-class Call:
-    exchange: protocol.Call
-    job: Job
-    queue_depth: int
+@dataclass(frozen=True)
+class Plan:
+    """What stays the same for as long as a driver runs."""
+
+    spec: ReplicaSpec
+    resources: Resources
+    replicas: int
+    instance: Callable[[str], str]  # From a name such as `replica-1` to its id.
+    looked_up: list[str]
+    remote_token: str | None
 
 
 class Driver:
-    def __init__(self, identity: Identity, file: Path, settings: Serve) -> None:
-        self.identity = identity
+    def __init__(self, plan: Plan, policy: Policy, limiter: RateLimiter, ends: Outcomes) -> None:
+        self.plan, self.version = plan, plan.spec.version or ""
         self.signature: Signature | None = None
         self.checker: Checker | None = None
-        # Ends with the first replica that is ready, or with the reason why none can be.
-        self.loaded: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.replicas = [
-            ReplicaWorker(self, index, file, settings.threads) for index in range(settings.replicas)
-        ]
-        # Finished requests, for telemetry to take. None while nobody does.
-        self.records: list[Record] | None = None
-        self._scheduler = Scheduler(settings.policy, settings.replicas)
-        self._revision = 1
-        self._calls: dict[int, Call] = {}
+        self.loaded = asyncio.Event()  # A replica is warm, or `problem` says why none can be.
+        self.problem: str | None = None
+        self.is_warm = self.retired = False
+        self.replicas: dict[int, LocalReplica | Slot] = {}
+        slots = [plan.resources.remote_slots] * len(plan.resources.remotes)
+        self.scheduler = Scheduler(policy, plan.replicas, tuple(slots), limiter)
+        self._ends = ends
+        self._loop = asyncio.get_running_loop()
+        self._pending: dict[int, Pending] = {}
         self._ids = itertools.count()
+        self._events: list[messages.Event] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._emptied = asyncio.Event()
+
+    async def run(self) -> None:
+        """Until it has retired and drained, or is cancelled."""
+        try:
+            self._connect_remotes()
+            for index in range(self.plan.replicas):
+                self._start(index)
+            self.change(self.scheduler.policy)
+            self._spawn(self._tell_the_time())
+            await self._emptied.wait()
+        finally:
+            self.retired = True
+            for replica in self.replicas.values():
+                replica.stop()
+            self.replicas.clear()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._timer:
+                self._timer.cancel()
+
+    async def first_replica(self) -> None:
+        await self.loaded.wait()
+        if self.problem:
+            raise UserError(self.problem)
+
+    async def warm_up(self) -> None:
+        """Wait until every local replica can take traffic."""
+        await self.first_replica()
+        while not self.problem and any(
+            each.phase is Phase.STARTING and each.replica < FIRST_REMOTE
+            for each in self.scheduler.replicas()
+        ):
+            await asyncio.sleep(0.02)
+        await self.first_replica()
+        self.is_warm = True
 
     def is_ready(self) -> bool:
-        return any(self._scheduler.is_up(replica.index) for replica in self.replicas)
+        return any(map(self.scheduler.is_up, self.replicas))
 
-    def served(self) -> list[Served]:
-        version = self.signature.version if self.signature else ""
-        return [Served(self.identity.model, version, self.signature, self.is_ready())]
+    def change(self, policy: Policy) -> None:
+        self.post(messages.PolicyChanged(policy))
+        for index in self.replicas:
+            self._isolate(index, policy)
+        self.flush()
 
-    def state(self) -> ServerState:
-        scheduler = self._scheduler
-        return ServerState(
-            model=self.identity.model,
-            revision=self._revision,
-            policy=scheduler.policy,
-            waiting=scheduler.waiting,
-            replicas=[
-                ReplicaState(
-                    instance=self.identity.instance(replica.index),
-                    pid=replica.pid,
-                    ready=scheduler.is_up(replica.index),
-                    outstanding=scheduler.outstanding(replica.index),
-                )
-                for replica in self.replicas
-            ],
-        )
+    def retire(self) -> None:
+        self.retired = True
+        self.tell(messages.Retire())
 
-    def update(self, update: PolicyUpdate) -> None:
-        if update.revision != self._revision:
-            raise Conflict(
-                f"The policy is at revision {self._revision}, not {update.revision}. "
-                "Read it again before you change it."
-            )
-        self._revision += 1
-        self.tell(messages.PolicyChanged(update.policy))
+    def timeout_ns(self, checked: Checked) -> int:
+        return checked.timeout_ns or int(self.scheduler.policy.deadline_ms * NS_PER_MS)
 
-    def infer(self, exchange: protocol.Call, model: str, version: str) -> None:
-        depth = self._scheduler.waiting
-        try:
-            if self.checker is None or model != self.identity.model or version:
-                find(self, model, version)
-            assert self.checker
-            checked = exchange.check(self.checker)
-        except BadRequest as error:
-            failure = "loading" if error.status == 503 else None
-            self._reply(exchange, depth, error_reply(error.status, str(error)), failure)
-            return
-        request = next(self._ids)
-        self._calls[request] = Call(exchange, checked.job, depth)
-        exchange.on_abandoned = partial(self._abandon, request)
-        self.tell(
-            messages.Arrived(
-                request,
+    def submit(self, request: Pending, timeout_ns: int | None) -> None:
+        number, checked, call = next(self._ids), request.checked, request.call
+        self._pending[number] = request
+        request.queue_depth = self.scheduler.waiting
+        if call:
+            call.on_abandoned = partial(self._abandon, number)
+        self.post(
+            Arrived(
+                number,
                 checked.rows,
                 checked.batch_key,
                 checked.values,
-                len(exchange.body),
-                checked.timeout_ns,
+                request.body_bytes,
+                timeout_ns,
+                checked.priority,
+                request.client,
+                call is None,
             )
         )
+
+    def post(self, event: messages.Event) -> None:
+        """The scheduler hears of a whole turn of the loop at once, which costs far less."""
+        if not self._events:
+            self._loop.call_soon(self.flush)
+        self._events.append(event)
 
     def tell(self, event: messages.Event) -> None:
+        self._events.append(event)
+        self.flush()
+
+    def flush(self) -> None:
+        if not self._events:
+            return
+        events, self._events = self._events, []
         now_ns = time.monotonic_ns()
-        for command in self._scheduler.handle(event, now_ns):
-            match command:
-                case messages.RunBatch(replica, requests):
-                    self.replicas[replica].batch = command
-                    self.replicas[replica].send([self._calls[each].job for each in requests])
-                case messages.Shed(request, reason):
-                    call = self._calls.pop(request)
-                    status, text = SHED_REPLIES[reason]
-                    self._reply(call.exchange, call.queue_depth, error_reply(status, text), reason)
-                case messages.WakeAt(at_ns):
-                    if self._timer:
-                        self._timer.cancel()
-                    # The loop rounds to milliseconds, and would spin if it rounded down.
-                    wait_s = math.ceil((at_ns - now_ns) / NS_PER_MS) / 1000
-                    loop = asyncio.get_running_loop()
-                    self._timer = loop.call_later(wait_s, self.tell, messages.Woke())
+        for command in self.scheduler.handle_all(events, now_ns):
+            if type(command) is RunBatch:
+                requests = [self._pending[number] for number in command.requests]
+                if command.hedge:
+                    for request in requests:
+                        request.hedged = True
+                if replica := self.replicas.get(command.replica):
+                    replica.run(command, requests)
+            elif type(command) is Shed:
+                assert self.signature
+                request = self._pending.pop(command.request)
+                self._ends.shed(request, self.signature, command.reason, command.fallback)
+            else:
+                self._obey(command, now_ns)
 
-    def finish(self, batch: messages.RunBatch, done: Done) -> None:
+    def finish(self, batch: RunBatch, instance: str, values: int, sent_ns: int, done: Done) -> None:
+        pending, failed = self._pending, []
+        done_ns = time.monotonic_ns()
+        for number, reply in zip(batch.requests, done.replies, strict=True):
+            if reply.status >= 500:
+                failed.append(number)
+                if number in pending:
+                    pending[number].error = reply
         # First, so that the replica runs its next batch while these replies are written.
-        self.tell(messages.BatchDone(batch.replica))
-        ran = BatchRecord(
-            batch.replica, batch.rows, done.started_ns, done.decoded_ns, done.computed_ns
+        self.tell(messages.BatchDone(batch.replica, failed))
+        record = BatchRecord(
+            instance,
+            self.version,
+            batch.rows,
+            values,
+            sent_ns,
+            done.started_ns,
+            done.decoded_ns + done.preprocess_ns,
+            done.computed_ns - done.postprocess_ns,
+            done.computed_ns,
+            done_ns,
         )
-        for request, reply in zip(batch.requests, done.replies, strict=True):
-            call = self._calls.pop(request)
-            failure = "model_failed" if reply.status >= 500 else None
-            self._reply(call.exchange, call.queue_depth, reply, failure, ran)
+        self._ends.recorder.batch(record)
+        end, version = self._ends.end, self.version
+        for number, reply in zip(batch.requests, done.replies, strict=True):
+            if reply.status < 500 and (request := pending.pop(number, None)):
+                end(request, reply, version, record)
 
-    def _abandon(self, request: int) -> None:
-        self.tell(messages.Cancelled(request))
+    def welcome(self, index: int, signature: Signature) -> bool:
+        """A replica is warm. False if its model is no longer the one that the others have."""
+        if self.signature is None:
+            self.signature, self.checker = signature, Checker(signature, self.plan.looked_up)
+            self.loaded.set()
+        if signature == self.signature:
+            self.tell(messages.ReplicaUp(index))
+        return signature == self.signature
 
-    def _reply(
-        self,
-        exchange: protocol.Call,
-        queue_depth: int,
-        reply: Reply,
-        failure: str | None = None,
-        batch: BatchRecord | None = None,
-    ) -> None:
-        # Read before the write, which can hand this core to the client that it wakes.
-        ended_ns = time.monotonic_ns()
-        if reply.status == CLIENT_GONE:
-            exchange.on_abandoned = None
-        else:
-            exchange.answer(reply)
-        if self.records is not None:
-            self.records.append(
-                Record(
-                    exchange.began_ns,
-                    exchange.received_ns,
-                    ended_ns,
-                    reply.status,
-                    failure,
-                    queue_depth,
-                    self._scheduler.policy.routing,
-                    exchange.headers.get(b"traceparent"),
-                    batch,
-                )
-            )
+    def cannot_load(self, message: str) -> None:
+        if self.is_warm:
+            log.error("%s: %s", self.plan.spec.name, message)
+        elif not self.problem:
+            self.problem = message
+            self.loaded.set()
+
+    def _obey(self, command: messages.Command, now_ns: int) -> None:
+        match command:
+            case messages.WakeAt(at_ns):
+                if self._timer:
+                    self._timer.cancel()
+                # The loop rounds to milliseconds, and would spin if it rounded down.
+                wait_s = math.ceil((at_ns - now_ns) / NS_PER_MS) / 1000
+                self._timer = self._loop.call_later(wait_s, self.tell, messages.Woke())
+            case messages.StartReplica(index):
+                self._start(index)
+                self._isolate(index, self.scheduler.policy)
+            case messages.StopReplica(index) if index in self.replicas:
+                self.replicas.pop(index).stop()
+                if self.retired and not self.replicas:
+                    self._emptied.set()
+            case messages.RestartReplica(index, hung) if index in self.replicas:
+                if hung:
+                    log.warning("%s has hung; replacing it.", self.replicas[index].instance)
+                self.replicas[index].restart()
+
+    def _abandon(self, number: int) -> None:
+        self.post(messages.Cancelled(number))
+
+    def _isolate(self, index: int, policy: Policy) -> None:
+        self.post(
+            messages.Isolate(index, is_named(self.replicas[index].instance, *policy.isolated))
+        )
+
+    def _start(self, index: int) -> None:
+        plan = self.plan
+        spec = placed(plan.spec, plan.resources, index)
+        replica = LocalReplica(self, index, plan.instance(f"replica-{index + 1}"), spec)
+        self.replicas[index] = replica
+        self._spawn(replica.keep_running())
+
+    def _connect_remotes(self) -> None:
+        slots = self.plan.resources.remote_slots
+        for number, url in enumerate(self.plan.resources.remotes):
+            from tailwatch_server.remote import RemoteNode  # Its HTTP client is slow to import.
+
+            first = FIRST_REMOTE + number * slots
+            instance = self.plan.instance(f"remote-{url.host}:{url.port}")
+            node = RemoteNode(self, url, instance, range(first, first + slots))
+            self.replicas |= {slot.index: slot for slot in node.slots}
+            self._spawn(node.keep_running())
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _tell_the_time(self) -> None:
+        while True:
+            self.tell(messages.WallClock(time.time_ns()))
+            await asyncio.sleep(WALL_CLOCK_EVERY_S)
 
 
-class ReplicaWorker(Worker):
-    def __init__(self, driver: Driver, index: int, file: Path, threads: int) -> None:
-        spec = ReplicaSpec(driver.identity.model, file, threads=threads)
-        super().__init__(f"replica-{index + 1}", run_replica, spec)
-        self.index = index
-        self.batch = messages.RunBatch(index, [], 0)
-        self._driver = driver
-
-    def on_message(self, body: bytearray) -> None:
-        driver = self._driver
-        match _decode(body):
-            case Done() as done:
-                driver.finish(self.batch, done)
-            case Ready(signature) if driver.signature in (None, signature):
-                driver.signature, driver.checker = signature, Checker(signature)
-                self.mark_healthy()
-                driver.tell(messages.ReplicaUp(self.index))
-                if not driver.loaded.done():
-                    driver.loaded.set_result(None)
-            case Ready():
-                self._fail("The model file now has another signature. Restart the server.")
-            case Broken(message):
-                self._fail(message)
-
-    def on_lost(self) -> None:
-        self._driver.tell(messages.ReplicaDown(self.index))
-        if not self._driver.loaded.done():
-            self._fail("A replica died while it loaded the model. Check the memory that it has.")
-
-    def _fail(self, message: str) -> None:
-        if not self._driver.loaded.done():
-            self._driver.loaded.set_exception(UserError(message))
-        elif self._driver.signature:
-            log.error("%s: %s", self.name, message)
+def is_named(instance: str, *names: str) -> bool:
+    """An instance goes by its whole id, or by the part after the slash."""
+    return instance in names or instance.rpartition("/")[2] in names

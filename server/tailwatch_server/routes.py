@@ -1,32 +1,38 @@
-"""Inference goes straight to the driver. Health, metadata and control are a FastAPI app."""
+"""Inference goes straight to its model. Health, metadata and control are a FastAPI app."""
 
 import asyncio
 import logging
 from functools import lru_cache
 
 import httpx
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException as RoutingError
+from starlette.exceptions import HTTPException
 
 from tailwatch.access import Denied, Gate
 from tailwatch.config import Role
-from tailwatch.control import POLICY_PATH, STATE_PATH, PolicyUpdate, ServerState
-from tailwatch.errors import Conflict
-from tailwatch_server.driver import Driver
+from tailwatch.control import problems
+from tailwatch.errors import Conflict, NotFound, UserError
+from tailwatch_server.control_routes import control_routes
 from tailwatch_server.http import Exchange
 from tailwatch_server.metadata import metadata_routes
-from tailwatch_server.protocol import error_body
+from tailwatch_server.models import LOOP, NO_TOKEN, Models
+from tailwatch_server.pending import FORWARDED
+from tailwatch_server.protocol import error_body, error_message
 from tailwatch_server.rest import inference_target
+from tailwatch_server.telemetry.hub import METRICS_TYPE, Telemetry
+
+STATUS_CODES: dict[type, int] = {NotFound: 404, Conflict: 409}
 
 log = logging.getLogger("tailwatch")
 
 
 class Routes:
-    def __init__(self, driver: Driver, gate: Gate) -> None:
-        self._driver = driver
+    def __init__(self, models: Models, gate: Gate, telemetry: Telemetry) -> None:
+        self._models = models
         self._gate = gate
-        self._app = httpx.ASGITransport(_app(driver, gate))
+        self._app = httpx.ASGITransport(_app(models, gate, telemetry))
         self._tasks: set[asyncio.Task[None]] = set()
         # Callers repeat these few values, and parsing them costs more than the rest of a request.
         self._refusal = lru_cache(256)(self._refusal_of)
@@ -36,7 +42,7 @@ class Routes:
         if refusal := self._refusal(headers.get(b"host", b""), headers.get(b"origin")):
             exchange.reply(403, refusal)
         elif exchange.method == b"POST" and (asked := inference_target(exchange.target)):
-            self._driver.infer(exchange, *asked)
+            self._models.infer(exchange, *asked)
         else:
             task = asyncio.create_task(self._ask_app(exchange))
             self._tasks.add(task)
@@ -74,44 +80,42 @@ class Routes:
         exchange.reply(response.status_code, body, b"".join(headers))
 
 
-def _app(driver: Driver, gate: Gate) -> FastAPI:
-    # Handlers are async so that they run on the loop, which alone may touch the driver.
+def _app(models: Models, gate: Gate, telemetry: Telemetry) -> FastAPI:
+    async def guard(request: Request) -> None:
+        """Probes carry no token. Metadata is as open as inference is."""
+        path, headers = request.scope["route"].path, request.headers
+        offered = headers.get("authorization", "").encode("latin-1")
+        if models.needs_token and not path.startswith("/v2/health/") and not models.holder(offered):
+            raise Denied(401, error_message(NO_TOKEN))
+        if FORWARDED.decode() in headers and models.forwards(request.path_params.get("name")):
+            raise HTTPException(LOOP.status, error_message(LOOP))
+
     app = FastAPI(
         openapi_url=None,
         redirect_slashes=False,
         telemetry={"tracing": False, "metrics": False, "logs": False},
+        exception_handlers=dict.fromkeys(
+            (HTTPException, UserError, ValidationError, RequestValidationError), _refuse
+        ),
     )
-    app.include_router(metadata_routes(driver))
+    app.include_router(metadata_routes(models), dependencies=[Depends(guard)])
+    app.include_router(control_routes(models, gate))
 
-    @app.exception_handler(RoutingError)
-    @app.exception_handler(Denied)
-    async def refuse(_: Request, error: RoutingError | Denied) -> Response:
-        status, text = (
-            (error.status, str(error))
-            if isinstance(error, Denied)
-            else (error.status_code, error.detail)
-        )
-        return Response(error_body(text), status, error.headers, "application/json")
-
-    @app.get(STATE_PATH)
-    async def state(request: Request) -> ServerState:
+    @app.get("/metrics")
+    async def metrics(request: Request) -> Response:
         gate.admit(request.headers, Role.VIEWER)
-        return driver.state()
-
-    @app.put(POLICY_PATH)
-    async def change_policy(request: Request) -> ServerState:
-        caller = gate.admit(request.headers, Role.OPERATOR)
-        try:
-            update = PolicyUpdate.model_validate_json(await request.body())
-            driver.update(update)
-        except ValidationError as error:
-            problems = (
-                f"{'.'.join(map(str, p['loc'])) or 'body'}: {p['msg']}" for p in error.errors()
-            )
-            raise HTTPException(422, "; ".join(problems)) from None
-        except Conflict as error:
-            raise HTTPException(409, str(error)) from None
-        log.info("%s set the policy to %s", caller, update.policy.model_dump_json())
-        return driver.state()
+        return Response(telemetry.metrics(), media_type=METRICS_TYPE)
 
     return app
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    status, text, headers = STATUS_CODES.get(type(error), 422), str(error), None
+    match error:
+        case Denied():
+            status, headers = error.status, error.headers
+        case HTTPException():
+            status, text, headers = error.status_code, error.detail, dict(error.headers or {})
+        case ValidationError() | RequestValidationError():
+            text = problems(error.errors())
+    return Response(error_body(text), status, headers, "application/json")

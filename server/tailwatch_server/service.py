@@ -3,79 +3,105 @@
 import asyncio
 import gc
 import logging
+import resource
+import secrets
 import signal
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import uvloop
+from pydantic import SecretStr
 
 from tailwatch.access import Gate
-from tailwatch.config import Config
+from tailwatch.config import Config, Role, Serve, Token
 from tailwatch.errors import UserError
-from tailwatch.network import is_loopback, local_url
-from tailwatch_server.driver import Driver
-from tailwatch_server.http import Front
+from tailwatch.network import address, local_url
+from tailwatch_server.catalog import Entry, catalog
+from tailwatch_server.deployment import Deployment
+from tailwatch_server.grpc_front import start_grpc
+from tailwatch_server.http import MAX_CONNECTIONS, Front
+from tailwatch_server.models import Models
+from tailwatch_server.registration import keep_registered
 from tailwatch_server.routes import Routes
-from tailwatch_server.telemetry.records import Identity
-from tailwatch_server.telemetry.reporter import report
+from tailwatch_server.saved import state_folder
+from tailwatch_server.telemetry.hub import Telemetry
 
 DRAIN_S = 5
+# Requests leave no cycles, so Python's usual collection after 700 new objects only costs time.
+GC_AFTER_OBJECTS = 20_000
 
 log = logging.getLogger("tailwatch")
 
 
-def run(config: Config, model: Path, listener: socket.socket) -> None:
-    """Serve an ONNX file, or a folder's `model.onnx`, until SIGTERM or SIGINT."""
-    file = model / "model.onnx" if model.is_dir() else model
-    if not file.is_file():
-        raise UserError(f"There is no file {file}. Name an ONNX file, or a folder with model.onnx.")
-    name = config.serve.name or (model.resolve().name if model.is_dir() else model.stem)
-    if "/" in name or not name.isprintable():
-        raise UserError(f"The name {name!r} cannot be part of a URL. Choose another with --name.")
-    identity = Identity(name, socket.gethostname(), listener.getsockname()[1])
-    uvloop.run(_serve(config, identity, file.resolve(), listener))
+def run(config: Config, model: Path | None, listener: socket.socket) -> None:
+    """Serve what is at `model`, and each `[[serve.model]]`, until SIGTERM or SIGINT."""
+    entries = catalog(config.serve, model)
+    if config.serve.require_token and not config.token:
+        raise UserError("serve.require_token is set, but there is no token. Add a [[token]].")
+    _allow_connections()
+    uvloop.run(_serve(config, entries, listener))
 
 
-async def _serve(config: Config, identity: Identity, file: Path, listener: socket.socket) -> None:
-    settings = config.serve
+async def _serve(config: Config, entries: list[Entry], listener: socket.socket) -> None:
+    serve, port = config.serve, listener.getsockname()[1]
     loop = asyncio.get_running_loop()
     stop = loop.create_future()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.cancel)
 
-    driver = Driver(identity, file, settings)
-    gate = Gate(settings.host, config.token)
-    front = Front(Routes(driver, gate).handle, settings.max_body_bytes)
-    accepting = asyncio.create_task(front.serve(listener))
-    workers = [asyncio.create_task(replica.keep_running()) for replica in driver.replicas]
-    if settings.otlp:
-        workers.append(asyncio.create_task(report(driver, settings)))
-    # A full collection over everything that is imported would be a latency spike of our own.
-    gc.freeze()
+    grant = _grant() if serve.register_with and config.token else None
+    tokens = (*config.token, grant) if grant else config.token
+    gate = Gate(serve.host, tokens, str(serve.public_url or ""))
+    telemetry = Telemetry(socket.gethostname(), port, serve)
+    deployments = [Deployment(e, serve, state_folder(serve, port), telemetry) for e in entries]
+    models = Models(deployments, gate, serve)
+    grpc = await start_grpc(models, serve.host, serve.grpc_port, port, serve.max_body_bytes)
+    front = Front(Routes(models, gate, telemetry).handle, serve.max_body_bytes)
 
-    ends = [stop, accepting, *workers]
+    async def operate() -> None:
+        await asyncio.gather(*(model.start() for model in deployments))
+        _announce(serve, port, grpc[1] if grpc else None, deployments)
+        # A full collection over everything that is imported would be a latency spike of our own.
+        gc.freeze()
+        gc.set_threshold(GC_AFTER_OBJECTS)
+        if serve.register_with:
+            await keep_registered(serve, port, list(models.by_name), grant)
+        await asyncio.Event().wait()
+
+    accepting = asyncio.create_task(front.serve(listener))
+    tasks = [accepting, asyncio.create_task(operate()), asyncio.create_task(telemetry.run())]
+    tasks += [asyncio.create_task(model.features.run()) for model in deployments if model.features]
     try:
-        await asyncio.wait([driver.loaded, *ends], return_when=asyncio.FIRST_COMPLETED)
-        if driver.loaded.done():
-            driver.loaded.result()
-            _announce(config, driver)
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([stop, *tasks], return_when=asyncio.FIRST_COMPLETED)
     finally:
-        driver.loaded.cancel()
         accepting.cancel()
-        await front.drain(DRAIN_S)
-        for task in workers:
+        await asyncio.gather(front.drain(DRAIN_S), *([grpc[0].stop(DRAIN_S)] if grpc else []))
+        for task in tasks:
             task.cancel()
-        await asyncio.wait([accepting, *workers])
-    for task in (accepting, *workers):
+        await asyncio.gather(asyncio.wait(tasks), *(model.stop() for model in deployments))
+    for task in tasks:
         if not task.cancelled():
             task.result()
 
 
-def _announce(config: Config, driver: Driver) -> None:
-    name, url = driver.identity.model, local_url(config.serve.host, driver.identity.port)
-    log.info("Serving %s at %s/v2/models/%s/infer", name, url, name)
-    if driver.signature and not driver.signature.batchable:
-        log.info("Requests run one at a time: this model's first dimension is not a free batch.")
-    if not is_loopback(config.serve.host) and not config.token:
-        log.warning("The control API is closed on this address until a [[token]] is configured.")
+def _grant() -> Token:
+    return Token(name="tailwatch up", role=Role.OPERATOR, secret=SecretStr(secrets.token_urlsafe()))
+
+
+def _allow_connections() -> None:
+    """The usual soft limit of 1,024 files is reached just when a surge opens connections."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else hard
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, 1 << 16)), hard))
+
+
+def _announce(serve: Serve, port: int, grpc_port: int | None, models: list[Deployment]) -> None:
+    for model in models:
+        url = f"{local_url(serve.host, port)}/v2/models/{model.name}/infer"
+        log.info("Serving %s at %s", model.name, url)
+        if any(d.signature and not d.signature.batchable for d in model.intake.drivers.values()):
+            log.info("Requests run one at a time: its first dimension is not a free batch.")
+    if grpc_port:
+        log.info("gRPC is at %s", address(serve.host, grpc_port))

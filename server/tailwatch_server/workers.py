@@ -7,6 +7,7 @@ import asyncio
 import logging
 import socket
 import struct
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
@@ -45,6 +46,8 @@ class Worker(asyncio.Protocol):
     def __init__(self, name: str, target: Callable[..., None], *args: Any) -> None:
         self.name = name
         self.pid: int | None = None
+        self.started_s = 0.0
+        self._stopped = False
         self._command = target, args
         self._transport: asyncio.Transport | None = None
         self._buffer = bytearray()
@@ -64,26 +67,47 @@ class Worker(asyncio.Protocol):
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0
 
+    def restart(self) -> None:
+        """Kill the child. Nothing more is heard from it."""
+        if self._transport:
+            self._transport.abort()
+
+    def stop(self) -> None:
+        """The same, with no successor and no `on_lost`."""
+        self._stopped = True
+        self.restart()
+
     async def keep_running(self, grace_s: float = 0) -> None:
-        """Run the child until cancelled. It then has `grace_s` to read the rest and end."""
-        target, args = self._command
-        while True:
-            ours, theirs = socket.socketpair()
-            with theirs:
-                child = start_child(self.name, target, theirs, *args)
-            self.pid = child.pid
+        """Run the child until stopped or cancelled. It then has `grace_s` to end by itself."""
+        while not self._stopped:
             try:
-                await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
-                await self._lost.wait()
-            finally:
-                self.pid = None
-                if self._transport:
-                    self._transport.close()
-                await asyncio.to_thread(_end, child, grace_s)
-            log.warning("%s ended with code %s; starting another.", self.name, child.exitcode)
-            self._lost.clear()
+                ending = f"ended with code {await self._run_child(grace_s)}"
+            except OSError as error:  # Out of memory, processes or files, which may pass.
+                ending = f"cannot start: {error}"
+            if self._stopped:
+                return
+            log.warning("%s %s; starting another.", self.name, ending)
             await asyncio.sleep(self._pause_s)
             self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+
+    async def _run_child(self, grace_s: float) -> int | None:
+        target, args = self._command
+        self._lost.clear()
+        self.started_s = time.monotonic()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            child = start_child(self.name, target, theirs, *args)
+        self.pid = child.pid
+        try:
+            await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
+            if not self._stopped:
+                await self._lost.wait()
+        finally:
+            self.pid = None
+            if self._transport:
+                self._transport.close()
+            await asyncio.to_thread(_end, child, grace_s)
+        return child.exitcode
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -92,7 +116,8 @@ class Worker(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
         self._lost.set()
-        self.on_lost()
+        if not self._stopped:
+            self.on_lost()
 
     def data_received(self, data: bytes) -> None:
         buffer = self._buffer

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from tempfile import TemporaryDirectory
 
 import httpx
 from pydantic import SecretStr
@@ -62,6 +63,7 @@ def staged(config: Config, quiet: bool) -> Iterator[Stage]:
         target = Target.model_validate({"service": NAME, "url": server_url})
         config = config.model_copy(update={"target": (*others, target)})
         with (
+            TemporaryDirectory() as state_dir,  # The last run's fix must not be in place already.
             stack(config) as (config, supervisor),
             httpx.Client(trust_env=False, timeout=30) as http,
         ):
@@ -71,6 +73,7 @@ def staged(config: Config, quiet: bool) -> Iterator[Stage]:
             )
             serve = {
                 "replicas": 2,
+                "state_dir": state_dir,
                 "otlp": local_url(config.host, config.otlp_http_port),
                 "otlp_token": _secret(config, Role.INGEST),
                 "policy": Policy(routing=Routing.ROUND_ROBIN),

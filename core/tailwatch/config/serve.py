@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, HttpUrl
 
+from tailwatch.config.features import Features
 from tailwatch.config.section import Credential, Port
 from tailwatch.control import Setup
 from tailwatch.policy import MAX_REPLICAS, Policy
@@ -13,6 +14,7 @@ class ModelSettings(Setup, frozen=True):
     name: str | None = Field(None, description="The model's and the service's name.")
     replicas: int = Field(1, ge=1, le=MAX_REPLICAS)
     policy: Policy = Policy()
+    features: Features | None = None
 
 
 class ServedModel(ModelSettings, frozen=True):
@@ -24,8 +26,10 @@ class ServedModel(ModelSettings, frozen=True):
 class Serve(ModelSettings, frozen=True):
     host: str = "127.0.0.1"
     port: Port = 8500
+    grpc_port: Port | None = Field(None, description="Unset: the one after `port`, if it is free.")
     model: tuple[ServedModel, ...] = ()
     max_body_bytes: int = Field(16 << 20, ge=1024, description="Largest request.")
+    load_timeout_s: float = Field(120, gt=0, description="Longest load of a live change.")
     state_dir: Path | None = Field(None, description="Where live changes and tokens are kept.")
     require_token: bool = Field(False, description="Inference needs a token too, of any role.")
     client_header: str | None = Field(

@@ -1,0 +1,152 @@
+"""Live settings on disk, so that they survive a restart.
+
+The file holds the settings, and what the config said when they were saved. Comparing that with
+today's config shows which keys have been edited since. For each key the later change wins.
+"""
+
+import asyncio
+import hashlib
+import logging
+import os
+import socket
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from pydantic import BaseModel, ValidationError
+
+from tailwatch.config import Serve
+from tailwatch.control import Setup, problems
+from tailwatch.errors import UserError
+from tailwatch.policy import Policy
+from tailwatch_server.catalog import Entry
+
+# Tables whose entries make sense only together, and so are never mixed from both sides.
+WHOLE = {"versions"}
+
+log = logging.getLogger("tailwatch")
+
+
+class Saved(BaseModel, frozen=True):
+    revision: int
+    configured: dict[str, Any]
+    live: dict[str, Any]
+
+
+class Live(BaseModel, frozen=True):
+    policy: Policy
+    setup: Setup
+
+
+def state_folder(serve: Serve, port: int) -> Path:
+    """Named after the listening address, which no two servers on a machine can share."""
+    name = f"{serve.host}-{port}"
+    if serve.state_dir:
+        return serve.state_dir.expanduser().absolute() / name
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    # A home folder may be mounted on many machines.
+    return Path(home, "tailwatch", socket.gethostname(), name)
+
+
+class LiveSettings:
+    def __init__(self, entry: Entry, folder: Path) -> None:
+        # Another model that is later served under the same name must not inherit these.
+        digest = hashlib.sha256(os.fsencode(entry.source.path)).hexdigest()[:8]
+        self.path = folder / f"{quote(entry.name, safe='')[:100]}-{digest}.json"
+        self.revision = 1
+        self.unsaved: str | None = None
+        self._name = entry.name
+        self._configured = live = _configured(entry)
+        if saved := self._read():
+            live = reconcile(saved.configured, self._configured, saved.live)
+            self._drop_missing_versions(live, entry)
+            self.revision = saved.revision + (live != saved.live)
+        self._kept = differences(self._configured, live)
+        try:
+            valid = Live.model_validate(live)
+        except ValidationError as error:
+            raise self.blamed(UserError(f"Bad setting: {problems(error.errors())}.")) from None
+        self.policy, self.setup = valid.policy, valid.setup
+        if self._kept:
+            log.info("%s keeps its live %s, from %s", self._name, ", ".join(self._kept), self.path)
+        if saved and (saved.configured, saved.live) != (self._configured, live):
+            self._write()
+
+    def blamed(self, error: UserError) -> UserError:
+        """An error at start, which a saved setting may have caused."""
+        cure = f" Or delete {self.path}, which holds live changes to {', '.join(self._kept)}."
+        return UserError(f"{error}{cure}") if self._kept else error
+
+    async def save(self, policy: Policy, setup: Setup) -> None:
+        self.policy, self.setup = policy, setup
+        self.revision += 1
+        await asyncio.to_thread(self._write)
+
+    def dump(self) -> dict[str, Any]:
+        return Live(policy=self.policy, setup=self.setup).model_dump(mode="json")
+
+    def _drop_missing_versions(self, live: dict[str, Any], entry: Entry) -> None:
+        versions, configured = live["policy"]["versions"], self._configured["policy"]["versions"]
+        gone = {*versions["weights"], versions["shadow"]} - {None, *entry.source.versions()}
+        if gone and versions != configured:
+            log.warning("%s no longer has version %s; the config applies.", self._name, min(gone))
+            live["policy"]["versions"] = configured
+
+    def _read(self) -> Saved | None:
+        try:
+            if not os.access(self.path, os.F_OK):
+                return None
+            return Saved.model_validate_json(self.path.read_bytes())
+        except (OSError, ValidationError):
+            raise UserError(
+                f"Cannot read the saved settings in {self.path}. "
+                "Delete that file to start from the config, or choose another --state-dir."
+            ) from None
+
+    def _write(self) -> None:
+        """A full or read-only disk must not keep an operator from fixing a server."""
+        saved = Saved(revision=self.revision, configured=self._configured, live=self.dump())
+        draft = self.path.with_suffix(".draft")
+        try:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with draft.open("w") as file:
+                file.write(saved.model_dump_json(indent=2) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path)
+            self.unsaved = None
+        except OSError as error:
+            self.unsaved = (
+                f"Cannot write {self.path}: {error.strerror}. Choose another --state-dir."
+            )
+            log.warning("The change will not survive a restart. %s", self.unsaved)
+
+
+def _configured(entry: Entry) -> dict[str, Any]:
+    settings = entry.settings
+    policy = settings.policy.model_dump(mode="json")
+    # So that a new --replicas counts as an edit, and wins over an older live change.
+    policy["scaling"]["replicas"] = settings.policy.scaling.replicas or settings.replicas
+    setup = settings.model_dump(mode="json", include=set(Setup.model_fields))
+    return {"policy": policy, "setup": setup}
+
+
+def reconcile(then: Any, now: Any, live: Any, key: str = "") -> Any:
+    """`live`, except where the config has changed from `then` to `now`."""
+    if key in WHOLE or not all(isinstance(side, dict) for side in (then, now, live)):
+        return live if now == then else now
+    return {
+        name: reconcile(then.get(name), value, live[name], name) if name in live else value
+        for name, value in now.items()
+    }
+
+
+def differences(before: Any, after: Any, key: str = "") -> list[str]:
+    """The dotted names of the keys that differ."""
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return [] if before == after else [key]
+    return [
+        found
+        for name in before | after
+        for found in differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+    ]
