@@ -58,8 +58,8 @@ class Table:
         yield from self._rates("large")
 
     def overload(self):
-        capacity = self.best(OURS, "large").rate_per_s
-        yield f"Answers within {SLO_MS} ms at {OVERLOAD} times tailwatch's {capacity:,.0f}/s"
+        capacity = max(self.best(name, "large").rate_per_s for name in self.names)
+        yield f"Answers within {SLO_MS} ms at {OVERLOAD} times capacity ({capacity:,.0f}/s)"
         if not capacity:
             return
         ours = None

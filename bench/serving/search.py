@@ -40,7 +40,7 @@ class Prober:
         return self.offer(LIGHT_PER_S, 2 * self.step_s).percentile_ms(50)
 
     def holds(self, rate_per_s, steps=1):
-        """A near miss gets a second try, since machines pause."""
+        """Machines pause, so a near miss or a run in which the generator lagged is repeated."""
         for _ in range(2):
             load = self.offer(rate_per_s, RAMP_S + steps * self.step_s).between(RAMP_S)
             good_ratio = load.answered_within(SLO_MS) / len(load.samples)
@@ -48,7 +48,7 @@ class Prober:
             print(f"    {rate_per_s:8,.0f}/s: {good_ratio:.1%} in time{lag}", file=sys.stderr)
             if good_ratio >= 0.99:
                 return True
-            if good_ratio < 0.8:
+            if good_ratio < 0.8 and not load.generator_limited:
                 break
         if rate_per_s < self._failed_per_s:
             self._failed_per_s, self.generator_limited = rate_per_s, load.generator_limited

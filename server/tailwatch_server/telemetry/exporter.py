@@ -1,99 +1,108 @@
 """The process that encodes telemetry and posts it to the collector."""
 
-import logging
-import queue
+import gc
+import secrets
 import socket
-import threading
 import time
-from contextlib import suppress
+from collections import defaultdict
 
-import httpx
+import numpy as np
 
+from tailwatch import replay_record
 from tailwatch.config import Serve
 from tailwatch.conventions import NS_PER_S
-from tailwatch.network import is_loopback
+from tailwatch.replay_record import ARRIVALS, BATCHES, TEXTS, Chunk, Columns, Setting
 from tailwatch_server.telemetry.gauges import ReplicaGauges
-from tailwatch_server.telemetry.otlp import encode_gauges, encode_traces
-from tailwatch_server.telemetry.records import Identity, Report
+from tailwatch_server.telemetry.reports import Node, Report, Rows
+from tailwatch_server.telemetry.sender import METRICS, TRACES, Sender
+from tailwatch_server.telemetry.spans import Traces
 from tailwatch_server.workers import receive
 
-TRACES, METRICS = "/v1/traces", "/v1/metrics"
-# A little under a second, so that jitter does not skip to the report after the one that is due.
-GAUGES_EVERY_NS = 0.9 * NS_PER_S
-# A minute of exports, and about 50 MB at the sampling budget. Past it the oldest are dropped.
-MAX_EXPORTS = 180
-RETRY_S = 1
-RETRYABLE = {429, 502, 503, 504}
-
-log = logging.getLogger("tailwatch")
+# A little under 0.4 s and 1 s, so that jitter does not skip to the report after the one due.
+TRACES_EVERY_NS = 0.35 * NS_PER_S
+GAUGES_EVERY_NS = 0.95 * NS_PER_S
+# The wall clock is followed only when it is set, or neighbouring rows could change places.
+CLOCK_STEP_NS = 50_000_000
 
 
-def run_exporter(channel: socket.socket, identity: Identity, settings: Serve) -> None:
-    sender = Sender(settings)
-    gauges = ReplicaGauges()
+def run_exporter(channel: socket.socket, node: Node, settings: Serve) -> None:
+    sender, gauges, traces = Sender(settings), ReplicaGauges(), Traces(node)
+    replays: defaultdict[str, Replay] = defaultdict(Replay)
+    latest: dict[str, Report] = {}
+    sent_ns = offset_ns = 0
+    gc.freeze()
+
+    def export() -> None:
+        for replay in replays.values():
+            replay.write(traces, offset_ns)
+        if body := traces.encode():
+            sender.offer(TRACES, body)
+
     for report in receive(channel, Report):
-        now_ns, unix_ns = time.monotonic_ns(), time.time_ns()
-        if report.records:
-            sender.offer(TRACES, encode_traces(identity, report, unix_ns - now_ns))
-        due = now_ns - gauges.read_ns >= GAUGES_EVERY_NS
-        if due and (readings := gauges.read(report.replica_pids, now_ns)):
-            sender.offer(METRICS, encode_gauges(identity, readings, unix_ns))
+        now_ns = time.monotonic_ns()
+        if abs(time.time_ns() - now_ns - offset_ns) > CLOCK_STEP_NS:
+            offset_ns = time.time_ns() - time.monotonic_ns()
+        latest[report.model] = report
+        traces.add_requests(report, offset_ns)
+        replays[report.model].add(report, traces, offset_ns)
+        if now_ns - sent_ns >= TRACES_EVERY_NS:
+            export()
+            traces, sent_ns = Traces(node), now_ns
+        if now_ns - gauges.read_ns >= GAUGES_EVERY_NS:
+            body = gauges.encode(node, list(latest.values()), now_ns, now_ns + offset_ns)
+            sender.offer(METRICS, body)
+            latest.clear()
+    export()
     sender.finish()
 
 
-class Sender:
-    """Posts in order from a thread, and keeps what the collector could not take yet."""
+class Replay:
+    """One model's replay record, until it is written as chunks."""
 
-    def __init__(self, settings: Serve) -> None:
-        url = httpx.URL(str(settings.otlp))
-        headers = {"content-type": "application/x-protobuf"}
-        if settings.otlp_token:
-            headers["authorization"] = f"Bearer {settings.otlp_token.get_secret_value()}"
-        self._client = httpx.Client(
-            base_url=url.copy_with(path=url.path.rstrip("/").removesuffix(TRACES)),
-            headers=headers,
-            timeout=10,
-            trust_env=not is_loopback(url.host),
-        )
-        self._exports: queue.Queue[tuple[str, bytes]] = queue.Queue(MAX_EXPORTS)
-        self._problems: dict[str, str | None] = {}
-        self._finishing = False
-        threading.Thread(target=self._send_all, daemon=True).start()
+    def __init__(self) -> None:
+        self._run = secrets.token_hex(8)
+        self._sequence = 0
+        self._model, self._setting, self._set_ns = "", Setting("", ()), 0
+        self._parts: list[Rows] = []
 
-    def offer(self, path: str, body: bytes) -> None:
-        if self._exports.full():
-            with suppress(queue.Empty):
-                self._exports.get_nowait()
-                self._exports.task_done()
-        self._exports.put((path, body))
+    def add(self, report: Report, traces: Traces, offset_ns: int) -> None:
+        ready = tuple(replica.instance for replica in report.replicas if replica.ready)
+        setting = Setting(report.policy, ready)
+        if report.after_loss or setting != self._setting:
+            self.write(traces, offset_ns)
+            self._sequence += report.after_loss  # The reader sees the gap.
+            self._model, self._setting, self._set_ns = report.model, setting, time.monotonic_ns()
+        if report.rows:
+            self._parts.append(report.rows)
 
-    def finish(self) -> None:
-        """Give what is left one try each."""
-        self._finishing = True
-        self._exports.join()
-
-    def _send_all(self) -> None:
-        while True:
-            path, body = self._exports.get()
-            while not self._post(path, body) and not self._finishing:
-                time.sleep(RETRY_S)
-            self._exports.task_done()
-
-    def _post(self, path: str, body: bytes) -> bool:
-        """Return whether the export is settled: taken, or refused for good."""
-        try:
-            response = self._client.post(path, content=body)
-        except httpx.HTTPError as error:
-            self._note(path, f"it does not answer ({type(error).__name__})")
-            return False
-        self._note(path, None if response.is_success else f"it answers {response.status_code}")
-        return response.status_code not in RETRYABLE
-
-    def _note(self, path: str, problem: str | None) -> None:
-        if problem == self._problems.get(path) or self._finishing:
+    def write(self, traces: Traces, offset_ns: int) -> None:
+        parts, self._parts = self._parts, []
+        if not parts:
             return
-        self._problems[path] = problem
-        if problem:
-            log.warning("Cannot send %s to the collector: %s. Check --otlp.", path, problem)
-        else:
-            log.info("The collector takes %s again.", path)
+        names = list(dict.fromkeys(name for part in parts for name in part.names))
+        codes = [np.array([names.index(name) for name in part.names], int) for part in parts]
+
+        def joined(tables: list[bytes], columns: tuple[str, ...]) -> Columns:
+            read = [np.frombuffer(table, np.int64).reshape(len(columns), -1) for table in tables]
+            found = {
+                name: np.concatenate(
+                    [
+                        code[table[index]] if name in TEXTS else table[index]
+                        for table, code in zip(read, codes, strict=True)
+                    ]
+                )
+                for index, name in enumerate(columns)
+            }
+            found["unix_us"] += offset_ns // 1000
+            return found
+
+        set_us = (self._set_ns + offset_ns) // 1000
+        for first_us, last_us, data in replay_record.write(
+            Chunk(self._run, self._sequence, set_us, self._setting, names, b"", b""),
+            joined([part.arrivals for part in parts], ARRIVALS),
+            joined([part.batches for part in parts], BATCHES),
+        ):
+            values = {replay_record.DATA: data}
+            name = replay_record.SPAN_NAME
+            traces.add_note(self._model, name, first_us * 1000, last_us * 1000, values)
+            self._sequence += 1

@@ -1,8 +1,12 @@
-"""How much CPU each replica used, and how long it waited for a core."""
+"""Each replica's CPU use, its wait for a core, and the requests that wait for it."""
 
 from pathlib import Path
 
+from opentelemetry.proto.metrics.v1.metrics_pb2 import MetricsData
+
 from tailwatch.conventions import Metric
+from tailwatch_server.telemetry.reports import FRONT, Node, Report
+from tailwatch_server.telemetry.spans import SCOPE, resource
 
 
 class ReplicaGauges:
@@ -25,6 +29,27 @@ class ReplicaGauges:
                     Metric.REPLICA_RUN_QUEUE: max(0, waited_ns - before[pid][1]) / elapsed_ns,
                 }
         return readings
+
+    def encode(self, node: Node, reports: list[Report], now_ns: int, unix_ns: int) -> bytes:
+        replicas = [(report.model, replica) for report in reports for replica in report.replicas]
+        rates = self.read([replica.pid for _, replica in replicas], now_ns)
+        readings = {
+            (model, replica.instance): {Metric.REPLICA_WAITING: replica.waiting, **rates.get(i, {})}
+            for i, (model, replica) in enumerate(replicas)
+        }
+        for report in reports:
+            # What waits for any replica is the front's, so the instances add up to the queue.
+            shared = report.waiting - sum(replica.waiting for replica in report.replicas)
+            readings[report.model, node.instance(FRONT)] = {Metric.REPLICA_WAITING: shared}
+        metrics = MetricsData()
+        for (model, instance), values in readings.items():
+            group = metrics.resource_metrics.add(resource=resource(node, model, instance))
+            scope = group.scope_metrics.add(scope=SCOPE)
+            for name, value in values.items():
+                unit = "{request}" if name is Metric.REPLICA_WAITING else "1"
+                gauge = scope.metrics.add(name=name, unit=unit).gauge
+                gauge.data_points.add(time_unix_nano=unix_ns, as_double=value)
+        return bytes(metrics.SerializeToString())
 
 
 def _schedstat(pid: int) -> tuple[int, int] | None:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from tailwatch.config import Serve
-from tailwatch_server.telemetry.exports import run_exporter
+from tailwatch_server.telemetry.exporter import run_exporter
 from tailwatch_server.telemetry.exposition import Page
 from tailwatch_server.telemetry.facts import Status
 from tailwatch_server.telemetry.recorder import Recorder
