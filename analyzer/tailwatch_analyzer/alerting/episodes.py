@@ -12,12 +12,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tailwatch.api import Explanation
+from tailwatch_analyzer.detection.baseline import READY_AFTER_SAMPLES
 from tailwatch_analyzer.detection.detector import ServiceKey
 from tailwatch_analyzer.detection.excursion import CALM_S, Excursion, Phase
 
 JOIN_S = 30  # Effects reach the services of one call graph within this of each other.
 NEW_FAULT_SCORE = 0.7  # Twice as slow as during the incident so far.
-NEW_FAULT_REFERENCE = 20  # Requests.
 
 
 @dataclass(eq=False)
@@ -78,7 +78,7 @@ class Episode:
         cause = explanation.causes[0]
         # The incident so far is a short reference, and may hardly have seen this service or link.
         measured = any(each.normal is not None for each in cause.evidence if each.unit == "ms")
-        if not measured or explanation.normal.requests < NEW_FAULT_REFERENCE:
+        if not measured or explanation.normal.requests < READY_AFTER_SAMPLES:
             return False
         worsened = any(each.rule.worsening for each in self.alerts)
         return worsened or (cause.service, cause.stage) != self.elder.blame
