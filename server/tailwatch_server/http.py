@@ -15,6 +15,7 @@ from typing import cast
 import httptools
 
 from tailwatch.conventions import NS_PER_S
+from tailwatch_server.cores import take_turns_on_one_core
 from tailwatch_server.exchange import Exchange as Exchange
 from tailwatch_server.protocol import error_body
 from tailwatch_server.sockets import accept, unread_ns
@@ -28,8 +29,9 @@ PATIENCE_S = 75
 MAX_KNOWN_HEADS = 2048
 MAX_KNOWN_HEAD_BYTES = 2048
 UNREPEATABLE = frozenset((b"transfer-encoding", b"expect", b"traceparent"))
-# Sockets are read in the order in which their data came, so one's wait stands for the next few.
-PROBE_EVERY_NS = 500_000
+# Sockets are read in the order in which their data came. So after one that has not waited, the
+# kernel is not asked about the next few.
+PUNCTUAL_FOR_NS = 500_000
 
 
 class Refused(Exception):
@@ -43,11 +45,11 @@ class Front:
         self.connections: set[Connection] = set()
         # For a head's bytes: those of the whole request, and its headers, method and target.
         self.known_heads: dict[bytes, tuple[int, dict[bytes, bytes], bytes, bytes]] = {}
-        # How long requests now lie in their sockets before the front gets to them.
-        self.unread_ns = self.next_probe_ns = 0
+        self.punctual_until_ns = 0
 
     async def serve(self, listener: socket.socket) -> None:
         """Accept connections until cancelled. Those that are open go on being served."""
+        take_turns_on_one_core()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(accept(listener, partial(Connection, self)))
             while True:
@@ -110,14 +112,12 @@ class Connection(asyncio.Protocol):
         if self._last_request_read:
             return
         front, now_ns = self.front, time.monotonic_ns()
-        if not self._in_turn:
+        began_ns = now_ns
+        if now_ns > front.punctual_until_ns or not self._in_turn:
+            began_ns -= unread_ns(self._socket)
+            if self._in_turn and began_ns == now_ns:
+                front.punctual_until_ns = now_ns + PUNCTUAL_FOR_NS
             self._in_turn = True
-            began_ns = now_ns - unread_ns(self._socket)
-        else:
-            if now_ns > front.next_probe_ns:
-                front.unread_ns = unread_ns(self._socket)
-                front.next_probe_ns = now_ns + PROBE_EVERY_NS
-            began_ns = now_ns - front.unread_ns
         head_bytes = 0
         if self._between_requests and not self.pending:
             head_bytes = data.find(b"\r\n\r\n", 0, MAX_KNOWN_HEAD_BYTES) + 4

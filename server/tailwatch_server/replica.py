@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from tailwatch.errors import UserError
+from tailwatch_server.cores import take_turns_on_one_core
 from tailwatch_server.protocol import Job, Reply, Signature
 from tailwatch_server.workers import frame, receive
 
@@ -72,6 +73,7 @@ def run_replica(channel: socket.socket, spec: ReplicaSpec) -> None:
 
 def _isolate(spec: ReplicaSpec) -> None:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(spec.threads)))
+    take_turns_on_one_core()  # Before pinning, while it has the cores of the front.
     if spec.cores:
         if not hasattr(os, "sched_setaffinity"):
             raise UserError("This system cannot pin a process to cores. Remove that setting.")
