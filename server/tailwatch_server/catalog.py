@@ -1,5 +1,6 @@
 """Which models a server has, and where their versions are on disk."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -130,7 +131,8 @@ def _children(folder: Path) -> list[Path]:
 
 
 def _model_file(folder: Path) -> Path | None:
-    return next((folder / name for name in MODEL_FILES if (folder / name).is_file()), None)
+    # Path.is_file would raise for a folder that we may not read, such as lost+found.
+    return next(filter(os.path.isfile, (folder / name for name in MODEL_FILES)), None)
 
 
 def _newness(version: str) -> tuple[int, str]:

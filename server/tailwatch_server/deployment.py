@@ -13,11 +13,12 @@ from tailwatch.scheduling.limiter import RateLimiter
 from tailwatch.scheduling.messages import RestartAsked
 from tailwatch_server.catalog import Entry
 from tailwatch_server.compatibility import mismatch
-from tailwatch_server.driver import Driver, Plan, is_named
+from tailwatch_server.driver import Driver
 from tailwatch_server.fallback import FallbackModel
 from tailwatch_server.features.cache import FeatureCache
 from tailwatch_server.intake import Intake
 from tailwatch_server.outcomes import Outcomes
+from tailwatch_server.plan import Plan, is_named
 from tailwatch_server.replica import ReplicaSpec
 from tailwatch_server.saved import LiveSettings
 from tailwatch_server.status import status_of
@@ -148,11 +149,13 @@ class Deployment:
 
     def _load(self, version: str, file: Path, policy: Policy, setup: Setup) -> Driver:
         suffix = "" if version == self.source.own_version else f"@{version}"
+        follows = bool(policy.scaling.max_replicas) and version in self._with_traffic(policy)
         token = self._serve.remote_token
         plan = Plan(
             ReplicaSpec(self.name, file, version, warm_up_rows=policy.batching.max_size),
             _resources(setup),
             self._entry.settings.replicas,
+            max((each.serving() for each in self.intake.drivers.values()), default=0) * follows,
             lambda name: self._telemetry.instance(name + suffix),
             self._looked_up,
             token.get_secret_value() if token else None,
@@ -175,22 +178,35 @@ class Deployment:
         fallback: FallbackModel | None,
         force: bool,
     ) -> None:
-        """Whatever gets the callers' requests must be able to answer them."""
-        now = next(iter((drivers if force else self.intake.drivers).values())).signature
-        assert now
-        for name, driver in drivers.items():
-            assert driver.signature
-            if not set(self._looked_up) <= {spec.name for spec in driver.signature.inputs}:
+        """Whatever begins to get the callers' requests must be able to answer them."""
+        signatures = {name: each.signature for name, each in drivers.items() if each.signature}
+        first = next(iter(signatures.values()))
+        before = None if force else next(iter(self.intake.drivers.values())).signature
+        had_traffic = set() if force else self._with_traffic(self.settings.policy)
+        for name, signature in signatures.items():
+            if not set(self._looked_up) <= {spec.name for spec in signature.inputs}:
                 raise UserError(f"Version {name} has no input {self._looked_up[0]!r} for features.")
-            if policy.versions.weights.get(name, name != policy.versions.shadow) and (
-                problem := mismatch(now, driver.signature)
+            if name not in self._with_traffic(policy) - had_traffic:
+                continue
+            # With no traffic to go by, it is enough that one can take the other's requests.
+            if problem := (
+                mismatch(before, signature)
+                if before
+                else mismatch(signature, first) and mismatch(first, signature)
             ):
                 raise UserError(
-                    f"Version {name} cannot take the requests of version {now.version}: {problem}. "
+                    f"Version {name} cannot take the requests of version "
+                    f"{(before or first).version}: {problem}. "
                     "Give it the weight 0, or give it all traffic with `force`."
                 )
-        if fallback and (problem := mismatch(now, fallback.signature, self._looked_up)):
+        if not (fallback and policy.fallback.enabled):
+            return
+        if problem := mismatch(first, fallback.signature, self._looked_up):
             raise UserError(f"{fallback.file} cannot stand in for the model: {problem}.")
+
+    def _with_traffic(self, policy: Policy) -> set[str]:
+        weights = policy.versions.weights
+        return {name for name in weights if weights[name]} or {self.source.default_version}
 
     def _replicas_named(self, name: str, error: type[UserError]) -> list[tuple[Driver, int]]:
         replicas = [(d, r) for d in self.intake.drivers.values() for r in d.replicas.values()]

@@ -5,12 +5,10 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from collections.abc import Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tailwatch.control import Resources
 from tailwatch.conventions import NS_PER_MS
 from tailwatch.errors import UserError
 from tailwatch.policy import Policy
@@ -19,11 +17,12 @@ from tailwatch.scheduling.limiter import RateLimiter
 from tailwatch.scheduling.messages import FIRST_REMOTE, Arrived, Phase, RunBatch, Shed
 from tailwatch.scheduling.scheduler import Scheduler
 from tailwatch_server.checking import Checker
-from tailwatch_server.local import LocalReplica, placed
+from tailwatch_server.local import LocalReplica
 from tailwatch_server.outcomes import Outcomes
 from tailwatch_server.pending import Pending
+from tailwatch_server.plan import Plan, is_named
 from tailwatch_server.protocol import Checked, Signature
-from tailwatch_server.replica import Done, ReplicaSpec
+from tailwatch_server.replica import Done
 from tailwatch_server.telemetry.facts import BatchRecord
 
 if TYPE_CHECKING:
@@ -32,18 +31,6 @@ if TYPE_CHECKING:
 WALL_CLOCK_EVERY_S = 60
 
 log = logging.getLogger("tailwatch")
-
-
-@dataclass(frozen=True)
-class Plan:
-    """What stays the same for as long as a driver runs."""
-
-    spec: ReplicaSpec
-    resources: Resources
-    replicas: int
-    instance: Callable[[str], str]  # From a name such as `replica-1` to its id.
-    looked_up: list[str]
-    remote_token: str | None
 
 
 class Driver:
@@ -57,7 +44,7 @@ class Driver:
         self.replicas: dict[int, LocalReplica | Slot] = {}
         slots = [plan.resources.remote_slots] * len(plan.resources.remotes)
         self.scheduler = Scheduler(policy, plan.replicas, tuple(slots), limiter)
-        self._ends = ends
+        self._ends, self._policy, self._inherited = ends, policy, plan.inherited
         self._loop = asyncio.get_running_loop()
         self._pending: dict[int, Pending] = {}
         self._ids = itertools.count()
@@ -72,7 +59,8 @@ class Driver:
             self._connect_remotes()
             for index in range(self.plan.replicas):
                 self._start(index)
-            self.change(self.scheduler.policy)
+            self.change(self._policy)
+            self._spawn(self._give_back())
             self._spawn(self._tell_the_time())
             await self._emptied.wait()
         finally:
@@ -105,8 +93,17 @@ class Driver:
     def is_ready(self) -> bool:
         return any(map(self.scheduler.is_up, self.replicas))
 
+    def serving(self) -> int:
+        """How many local replicas take traffic."""
+        statuses = self.scheduler.replicas()
+        return sum(each.phase is Phase.SERVING and each.replica < FIRST_REMOTE for each in statuses)
+
     def change(self, policy: Policy) -> None:
-        self.post(messages.PolicyChanged(policy))
+        self._policy, scaling = policy, policy.scaling
+        floor = min(self._inherited, scaling.max_replicas or 0)
+        if floor > (scaling.replicas or self.plan.replicas):
+            scaling = scaling.model_copy(update={"replicas": floor})
+        self.post(messages.PolicyChanged(policy.model_copy(update={"scaling": scaling})))
         for index in self.replicas:
             self._isolate(index, policy)
         self.flush()
@@ -167,6 +164,17 @@ class Driver:
                 self._ends.shed(request, self.signature, command.reason, command.fallback)
             else:
                 self._obey(command, now_ns)
+
+    def catch_up(self) -> None:
+        """Collect finished batches and start new ones in the middle of a turn of the loop.
+
+        A busy turn reads thousands of requests. With one batch a turn, replicas would stand idle
+        just when they are needed most.
+        """
+        for replica in list(self.replicas.values()):
+            if isinstance(replica, LocalReplica) and replica.is_busy:
+                replica.poll()
+        self.flush()
 
     def finish(self, batch: RunBatch, instance: str, values: int, sent_ns: int, done: Done) -> None:
         pending, failed = self._pending, []
@@ -242,8 +250,9 @@ class Driver:
 
     def _start(self, index: int) -> None:
         plan = self.plan
-        spec = placed(plan.spec, plan.resources, index)
-        replica = LocalReplica(self, index, plan.instance(f"replica-{index + 1}"), spec)
+        replica = LocalReplica(
+            self, index, plan.instance(f"replica-{index + 1}"), plan.placed(index)
+        )
         self.replicas[index] = replica
         self._spawn(replica.keep_running())
 
@@ -263,12 +272,15 @@ class Driver:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    async def _give_back(self) -> None:
+        """A new scheduler knows no load yet, and would meet all of it with the fewest replicas."""
+        await self.loaded.wait()
+        while self._inherited > 1:
+            await asyncio.sleep(max(self._policy.scaling.hold_down_s, 1))
+            self._inherited -= 1
+            self.change(self._policy)
+
     async def _tell_the_time(self) -> None:
         while True:
             self.tell(messages.WallClock(time.time_ns()))
             await asyncio.sleep(WALL_CLOCK_EVERY_S)
-
-
-def is_named(instance: str, *names: str) -> bool:
-    """An instance goes by its whole id, or by the part after the slash."""
-    return instance in names or instance.rpartition("/")[2] in names

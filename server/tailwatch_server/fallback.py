@@ -88,8 +88,9 @@ class ReplyCache:
 
 
 def cache_key(version: str, job: Job, feature_key: str) -> bytes:
+    parts: list[bytes | memoryview] = [version.encode(), feature_key.encode(), job.form, *job.data]
     digest = hashlib.sha256()
-    for part in (*map(memoryview, (version.encode(), feature_key.encode(), job.form)), *job.data):
+    for part in parts:
         digest.update(len(part).to_bytes(8))
         digest.update(part)
     return digest.digest()

@@ -8,6 +8,7 @@ from functools import partial
 from tailwatch.conventions import NS_PER_MS
 from tailwatch.policy import Policy
 from tailwatch.scheduling.splitter import Splitter
+from tailwatch_server.backlog import BEHIND_NS, TOO_BUSY, UPLOAD_BYTES, Backlog
 from tailwatch_server.driver import Driver
 from tailwatch_server.fallback import cache_key
 from tailwatch_server.features.cache import FeatureCache
@@ -17,26 +18,37 @@ from tailwatch_server.pending import Pending
 from tailwatch_server.protocol import BadRequest, Call, error_reply
 
 LOADING = error_reply(503, "The model is loading.")
-UPLOAD_BYTES = 64 << 10
+CATCH_UP_EVERY = 32  # Requests.
 
 
 class Intake:
     def __init__(self, ends: Outcomes, features: FeatureCache | None) -> None:
         self.drivers: dict[str, Driver] = {}
         self._ends, self._features = ends, features
+        self._calls = 0
 
     def route(self, drivers: dict[str, Driver], policy: Policy) -> None:
         """From now on. The first driver is the default version's."""
         self.drivers = drivers
         self._splitter = Splitter(policy.versions, drivers, next(iter(drivers)))
         self._shadows = policy.versions.shadow is not None
+        self._backlog = Backlog(policy)
         self._caches = policy.fallback.cached_reply
 
     def infer(self, call: Call, version: str, client: Hashable, direct: bool = False) -> None:
         """`version` is empty, or one that is loaded."""
+        self._calls += 1
+        if not self._calls % CATCH_UP_EVERY:
+            for driver in self.drivers.values():
+                driver.catch_up()
         driver = self.drivers[version or self._splitter.pick()]
         if driver.checker is None:
             self._ends.reject(call, LOADING, driver.version, "loading")
+            return
+        if call.received_ns - call.began_ns <= BEHIND_NS:
+            self._backlog.late = 0
+        elif self._backlog.refuses(call):
+            self._ends.reject(call, TOO_BUSY, driver.version, "overloaded")
             return
         try:
             checked = call.check(driver.checker)
@@ -44,8 +56,6 @@ class Intake:
             self._ends.reject(call, error_reply(error.status, str(error)), driver.version)
             return
         request = Pending(call, checked, client, direct, len(call.body))
-        if b"content-encoding" in call.headers:
-            request.body_bytes += sum(map(len, checked.job.data))
         if self._caches:
             request.cache_key = cache_key(driver.version, checked.job, self._key(request) or "")
         if checked.missing:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from tailwatch.control import Resources
 from tailwatch.scheduling.messages import ReplicaDown, RunBatch
 from tailwatch_server.pending import Pending
 from tailwatch_server.replica import Broken, Done, Ready, ReplicaSpec, run_replica
@@ -19,36 +18,25 @@ log = logging.getLogger("tailwatch")
 _decode = msgspec.msgpack.Decoder(Ready | Broken | Done).decode
 
 
-def placed(spec: ReplicaSpec, resources: Resources, index: int) -> ReplicaSpec:
-    """Replicas take cores and GPUs in turn, and share them once they run out."""
-    cpus, threads, gpus = resources.cpus, resources.threads, resources.gpus
-    cores = {cpus[(index * threads + each) % len(cpus)] for each in range(threads if cpus else 0)}
-    return msgspec.structs.replace(
-        spec,
-        threads=threads,
-        cores=tuple(sorted(cores)),
-        gpu=gpus[index % len(gpus)] if resources.device == "cuda" else None,
-        memory_bytes=resources.memory_mb and resources.memory_mb << 20,
-    )
-
-
 class LocalReplica(Worker):
     def __init__(self, driver: "Driver", index: int, instance: str, spec: ReplicaSpec) -> None:
         super().__init__(f"{spec.name} {instance.rpartition('/')[2]}", run_replica, spec)
         self.index, self.instance = index, instance
         self.start_up_s: float | None = None
+        self.is_busy = False
         self._driver = driver
         self._batch = RunBatch(index, [], 0)
         self._values = self._sent_ns = 0
 
     def run(self, batch: RunBatch, requests: list[Pending]) -> None:
-        self._batch, self._sent_ns = batch, time.monotonic_ns()
+        self._batch, self._sent_ns, self.is_busy = batch, time.monotonic_ns(), True
         self.send([request.checked.job for request in requests])
         self._values = sum([request.checked.values for request in requests])
 
     def on_message(self, body: bytearray) -> None:
         match _decode(body):
             case Done() as done:
+                self.is_busy = False
                 self._driver.finish(self._batch, self.instance, self._values, self._sent_ns, done)
             case Ready(signature):
                 self.start_up_s = time.monotonic() - self.started_s

@@ -41,7 +41,7 @@ class Outcomes:
         self.dead_letters.change(policy.dead_letters)
 
     def reject(self, call: Call, reply: Reply, version: str, failure: str | None = None) -> None:
-        """For a call that could not be checked."""
+        """For a call that was not checked, or did not pass."""
         ended_ns = time.monotonic_ns()
         call.answer(reply)
         record = Record(
@@ -50,6 +50,8 @@ class Outcomes:
         record.traceparent = call.headers.get(b"traceparent")
         record.body_bytes = len(call.body)
         self._record(record)
+        if failure:
+            self.dead_letters.add(version, reply.status, failure, record.body_bytes, None)
 
     def shed(self, request: Pending, signature: Signature, why: ShedReason, fallback: bool) -> None:
         if request.call:

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 CHECK_EVERY_S = 1
 CHECK_TIMEOUT_S = 2
-MAX_CONNECTIONS = 256
 MAX_REPLY_BYTES = 256 << 20
 # These are about the request. Any other is about the node, and another replica may do better.
 VERDICTS = {200, 400, 500, 504}
@@ -60,7 +59,7 @@ class RemoteNode:
         )
         async with aiohttp.ClientSession(
             headers=headers,
-            connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS),
+            connector=aiohttp.TCPConnector(limit=0),  # The slots bound it, and a check never waits.
             timeout=aiohttp.ClientTimeout(sock_connect=CHECK_TIMEOUT_S),
             auto_decompress=False,
             skip_auto_headers=["accept-encoding"],

@@ -50,6 +50,7 @@ class Worker(asyncio.Protocol):
         self._stopped = False
         self._command = target, args
         self._transport: asyncio.Transport | None = None
+        self._socket: socket.socket | None = None
         self._buffer = bytearray()
         self._lost = asyncio.Event()
         self._pause_s = FIRST_PAUSE_S
@@ -63,6 +64,15 @@ class Worker(asyncio.Protocol):
     def send(self, message: object) -> None:
         if self._transport and not self._transport.is_closing():
             self._transport.write(frame(message))
+
+    def poll(self) -> None:
+        """Take what the child has sent, without waiting for the loop's next turn."""
+        if self._socket and self._transport and not self._transport.is_closing():
+            try:
+                data = self._socket.recv(1 << 16)
+            except OSError:  # Nothing yet, or an end that the loop will see too.
+                return
+            self.data_received(data)
 
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0
@@ -97,7 +107,7 @@ class Worker(asyncio.Protocol):
         ours, theirs = socket.socketpair()
         with theirs:
             child = start_child(self.name, target, theirs, *args)
-        self.pid = child.pid
+        self.pid, self._socket = child.pid, ours
         try:
             await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
             if not self._stopped:

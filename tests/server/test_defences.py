@@ -136,6 +136,19 @@ def test_scaling_under_load_fails_no_request(server, rounds):
     assert set(seen) == {(200, "1")}
 
 
+@pytest.mark.slow
+def test_replicas_added_for_load_outlast_a_change_of_setup(server):
+    def serving():
+        return [each.pid for each in server.state().replicas if each.phase == "serving"]
+
+    server.change({"scaling": {"max_replicas": 3}, "batching": {"max_size": 1}})
+    with server.under_load(puppet(20), callers=24) as seen:
+        before = wait_for(lambda: len(serving()) == 3 and serving())
+        server.change(setup={"threads": 2})
+        assert len(set(serving()) - set(before)) == 3
+    assert set(seen) == {(200, "1")}
+
+
 def test_the_fallback_answers_and_says_so(server, folder):
     server.change({"fallback": {"enabled": True, "cached_reply": True}})
     primary = server.infer(puppet(3))
