@@ -83,13 +83,14 @@ class Table:
         on = self.best(OURS, "small")
         if not on.rate_per_s:
             return
-        # The highest rate moves in steps of 5%, so CPU time at an equal load is given too.
+        # The highest rate moves in steps of 5%, so CPU time under full load is given too.
         cpu_us = {}
         for enabled in (True, False):
             with self._probing(OURS, "small", on.setting | {"telemetry": enabled}) as (prober, run):
-                prober.throughput()
+                count = round(3 * self.step_s * on.rate_per_s)
+                prober.saturate(count, 256)  # Spends the trace budget that was saved while idle.
                 before_s = run.cpu_s()
-                load = prober.offer(0.9 * on.rate_per_s, 3 * self.step_s)
+                load = prober.saturate(count, 256)
                 cpu_us[enabled] = 1e6 * (run.cpu_s() - before_s) / len(load.samples)
                 if not enabled:
                     off = Best(on.setting, prober.highest_rate(), prober.generator_limited)

@@ -27,12 +27,16 @@ class Prober:
         traffic.measure(self.url, self.bodies, [0], 30)  # Ends when any backlog has.
         return load
 
+    def saturate(self, count, callers):
+        """Each caller waits for its reply."""
+        return traffic.measure(self.url, self.bodies, [0] * count, 60, callers)
+
     def throughput(self):
-        """With 64 callers that wait for each reply: a warm-up, and a first guess."""
+        """A warm-up, and a first guess."""
         rate_per_s = 500
         for _ in range(2):
             count = max(128, round(0.4 * rate_per_s))
-            load = traffic.measure(self.url, self.bodies, [0] * count, 30, 64)
+            load = self.saturate(count, 64)
             rate_per_s = 1000 * count / max(sample.latency_ms for sample in load.samples)
         return rate_per_s
 

@@ -70,9 +70,37 @@ class Running:
     base: str
     url: str
     pid: int
+    folder: str  # Made for this server alone, and its working folder.
+
+    def processes(self):
+        """Some workers outlive their parent, and BentoML's also leave its session."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(OSError, psutil.Error):
+                if process.status() != psutil.STATUS_ZOMBIE and (
+                    os.getsid(process.pid) == self.pid
+                    or process.environ().get("BENCH_FOLDER") == self.folder
+                ):
+                    found.append(process)
+        return found
 
     def cpu_s(self):
-        return sum(sum(process.cpu_times()[:2]) for process in _session(self.pid))
+        return sum(sum(process.cpu_times()[:2]) for process in self.processes())
+
+    def settle(self):
+        """Wait, for a few seconds at most, until none of its processes is still starting."""
+        for _ in range(20):
+            before_s = self.cpu_s()
+            time.sleep(0.2)
+            if self.cpu_s() - before_s < 0.05:
+                return
+
+    def kill(self):
+        while left := self.processes():
+            for process in left:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(left, 0.1)
 
 
 @dataclass(frozen=True)
@@ -105,6 +133,7 @@ class Rig:
             variables = {
                 **{k: v for k, v in os.environ.items() if not k.startswith("TAILWATCH_")},
                 "BENCH_SETTING": json.dumps({**setting, "port": port, "model": file}),
+                "BENCH_FOLDER": folder,
                 "BENTOML_DO_NOT_TRACK": "true",
                 "BENTOML_HOME": folder,
                 "TMPDIR": folder,
@@ -117,20 +146,16 @@ class Rig:
                 stderr=log,
                 start_new_session=True,
             )
+            base = f"http://127.0.0.1:{port}"
+            running = Running(base, base + CONTENDERS[name].path, process.pid, folder)
             try:
-                base = f"http://127.0.0.1:{port}"
-                running = Running(base, base + CONTENDERS[name].path, process.pid)
                 if not _answers_rightly(running.url, model, process):
                     tail = Path(log.name).read_text()[-2000:]
                     raise UserError(f"{name} with {setting} gave no right answer:\n{tail}")
+                running.settle()
                 yield running
             finally:
-                # By session, since some workers outlive their parent or leave its group.
-                while left := _session(process.pid):
-                    for each in left:
-                        with suppress(psutil.NoSuchProcess):
-                            each.kill()
-                    psutil.wait_procs(left, 0.1)
+                running.kill()
                 process.wait()
 
     def _our_command(self, folder, path, port, setting):
@@ -157,15 +182,6 @@ def _answers_rightly(url, model, process):
             answer = reply.json()
             digits += (answer[0] if isinstance(answer, list) else answer)["outputs"][0]["data"]
     return sum(map(int.__eq__, digits, model.labels)) >= 8
-
-
-def _session(leader):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(OSError, psutil.Error):
-            if os.getsid(process.pid) == leader and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
 
 
 def _free_port():

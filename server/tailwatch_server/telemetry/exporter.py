@@ -1,6 +1,7 @@
 """The process that encodes telemetry and posts it to the collector."""
 
 import gc
+import os
 import secrets
 import socket
 import time
@@ -23,9 +24,12 @@ TRACES_EVERY_NS = 0.35 * NS_PER_S
 GAUGES_EVERY_NS = 0.95 * NS_PER_S
 # The wall clock is followed only when it is set, or neighbouring rows could change places.
 CLOCK_STEP_NS = 50_000_000
+# On a shared core requests come first, yet the exporter gets enough of it to report an overload.
+NICENESS = 5
 
 
 def run_exporter(channel: socket.socket, node: Node, settings: Serve) -> None:
+    os.nice(NICENESS)
     sender, gauges, traces = Sender(settings), ReplicaGauges(), Traces(node)
     replays: defaultdict[str, Replay] = defaultdict(Replay)
     latest: dict[str, Report] = {}
