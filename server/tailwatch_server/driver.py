@@ -218,6 +218,8 @@ class Driver:
             log.error("%s: %s", self.plan.spec.name, message)
         elif not self.problem:
             self.problem = message
+            for replica in self.replicas.values():
+                replica.stop()
             self.loaded.set()
 
     def _obey(self, command: messages.Command, now_ns: int) -> None:

@@ -22,7 +22,8 @@ def assert_one_line(result, *phrases):
 def test_errors_name_the_cause_and_the_cure(tmp_path, lookup_model):
     assert_one_line(run_cli("serve", tmp_path, "--port", free_port()), "no file", "Name an ONNX")
     (tmp_path / "model.onnx").write_text("not a model")
-    broken = run_cli("serve", tmp_path, "--port", free_port(), "--replicas", 2)
+    ports = "--port", free_port(), "--grpc-port", free_port()
+    broken = run_cli("serve", tmp_path, *ports, "--replicas", 2)
     assert_one_line(broken, "Cannot load", "Export the model")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         busy = run_cli("serve", lookup_model, "--port", taken.getsockname()[1])
