@@ -6,13 +6,16 @@ from tailwatch.config import Config
 from tailwatch.conventions import NS_PER_S
 from tailwatch_analyzer.detection.gatherer import Gatherer
 from tailwatch_analyzer.detection.signals import Samples, Signal, of_buckets, of_links, of_requests
+from tailwatch_analyzer.histograms.coverage import REMEMBERED_S
 from tailwatch_analyzer.histograms.follower import HistogramFollower
-from tailwatch_analyzer.requests.follower import SETTLE_S, Follower, under_full_names
+from tailwatch_analyzer.requests.follower import Follower, under_full_names
+from tailwatch_analyzer.settling import Settling
 from tailwatch_store.queries import Telemetry, Window
-from tailwatch_store.queries.samples import services_in
+from tailwatch_store.queries.samples import requests_by_second
 
-TRACED_S = 600  # This long after a service's last trace, its histograms count again.
 EXPORT_PATIENCE_S = 6  # SDKs export every five seconds.
+# A histogram waits until the traces of the same requests, if there are any, have been read.
+HISTOGRAM_PATIENCE_S = 8
 
 
 class Feed:
@@ -21,11 +24,13 @@ class Feed:
     ) -> None:
         self._config = config
         self._spans = Follower(telemetry, seqs.get("spans", 0), config.adapter)
-        self._histograms = HistogramFollower(telemetry, seqs.get("metrics", 0), config.histogram)
-        lately = Window(int((now_s - TRACED_S) * NS_PER_S), 2**63 - 1)
-        self._traced_s = dict.fromkeys(services_in(telemetry, lately), now_s)
         self._requests = Gatherer("service", "instance", EXPORT_PATIENCE_S)
         self._links = Gatherer("callee", "callee_instance", EXPORT_PATIENCE_S)
+        self._metrics = Settling(telemetry.metrics)
+        self._histograms = HistogramFollower(telemetry, seqs.get("metrics", 0), config.histogram)
+        lately = Window(int((now_s - REMEMBERED_S) * NS_PER_S), 2**63 - 1)
+        read = requests_by_second(telemetry, lately, self._spans.done_seq)
+        self._histograms.coverage.note_traced(read)
 
     @property
     def seqs(self) -> dict[str, int]:
@@ -37,14 +42,16 @@ class Feed:
         return self._spans.behind or self._histograms.behind
 
     def step(self, now_s: float, last: bool) -> list[tuple[Signal, Samples]]:
-        requests, links = self._spans.step(now_s, 0 if last else SETTLE_S) or (None, None)
+        """The last step before a stop waits for nothing."""
+        requests, links = self._spans.step(now_s, last) or (None, None)
+        if requests:
+            self._histograms.coverage.note_traced(requests)
         series: list[tuple[Signal, Samples]] = []
         if requests := self._requests.complete(requests, now_s, last):
             series += of_requests(requests, self._config.slo_ms)
         if links := self._links.complete(links, now_s, last):
             series += of_links(links)
-        self._traced_s |= {signal[:2]: now_s for signal, _ in series}
-        traced = {service for service, at_s in self._traced_s.items() if now_s - at_s < TRACED_S}
-        if buckets := self._histograms.step(traced):
+        settled_seq = self._metrics.seq(now_s, 0 if last else HISTOGRAM_PATIENCE_S)
+        if buckets := self._histograms.step(settled_seq):
             series += of_buckets(under_full_names(buckets), self._config.slo_ms)
         return series

@@ -52,9 +52,11 @@ def gather(
     earliest_ns = episode.elder.onset_s * NS_PER_S if episode.elder else 0
 
     slow = sample(telemetry, telemetry.requests, environment, services, during).to_pandas()
-    traced = bool(len(slow))
-    if not traced:  # Nothing links such a service to another, so it is alone in its episode.
-        slow = histogram_requests(telemetry, environment, episode.services[0], during)
+    counted = histogram_requests(telemetry, environment, episode.services[0], during)
+    # Traces tell more, but only where they stand for most of the service's requests.
+    own = slow[slow["service"] == episode.services[0]]
+    traced = counted.empty or own["weight"].sum() > 2 * counted["weight"].sum()
+    slow = slow if traced else counted
 
     for lookback_s in LOOKBACKS_S:
         normal = Window(max(calm_until_ns - lookback_s * NS_PER_S, earliest_ns), calm_until_ns)

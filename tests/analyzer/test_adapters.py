@@ -3,12 +3,13 @@
 import json
 import random
 
+import pyarrow.parquet as pq
 import pytest
 
 from tailwatch.config import load_config
 from tailwatch.errors import UserError
 from tailwatch_analyzer.requests.probes import is_probe
-from tests.analyzer.made_up import EPOCH_S, derived, span, stages
+from tests.analyzer.made_up import EPOCH_S, Rig, derived, span, stages, table
 
 ELSEWHERE = {"parent_span_id": "f" * 16}  # A caller that exports to another collector.
 
@@ -145,6 +146,20 @@ def test_ray_serve(routing_ms):
     request = only(proxy, router, replica, span("predict", 10, 80, replica))
     assert stages(request) == {"routing": 5, "model": 80, "other": 15}
     assert (request["route"], request["instance"], request["model"]) == ("/rank", "x7k2", "Ranker")
+
+
+def test_ray_serves_replica_is_waited_for(tmp_path):
+    rig = Rig(tmp_path)
+    proxy = span("proxy_http_request Ranker POST /rank", 0, 100)
+    router = span("route_to_replica Ranker __call__", 2, 5, proxy, kind="server")
+    replica = span("replica_handle_request Ranker __call__", 7, 90, router, kind="server", seq=2)
+    exports = {0: [proxy, router], 4: [replica, span("predict", 10, 80, replica)]}
+    for second in range(8):
+        if spans := exports.get(second):
+            rig.analyzer.telemetry.spans.append(table(spans), spans[0]["seq"])
+        rig.analyzer.monitor.step(EPOCH_S + second)
+    (file,) = rig.analyzer.telemetry.requests.files()
+    assert pq.read_table(file)["model_ms"].to_pylist() == [80]
 
 
 def configured(tmp_path, text):

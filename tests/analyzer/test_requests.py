@@ -69,6 +69,15 @@ def test_a_server_span_inside_another_is_no_second_request():
     assert (len(requests), links) == (1, [])
 
 
+@pytest.mark.parametrize("stored_seq", [1, 2])
+def test_nested_server_spans_are_one_request_even_if_an_export_splits_them(stored_seq):
+    outer = span("POST /v1/completions", 0, 30, seq=2)
+    inner = span("llm_request", 5, 20, outer, kind="server", seq=1)
+    first, _ = derived(*[inner, outer][:stored_seq], upto=1)
+    second, links = derived(inner, outer, after=1, upto=2)
+    assert ([each["route"] for each in first + second], links) == (["llm_request"], [])
+
+
 def test_a_request_counts_once_whether_or_not_its_caller_reports():
     call = span("POST", 0, 100, kind="client", service="gateway", seq=2)
     callee = span("POST /score", 5, 80, call, service="fraud", seq=1)
@@ -110,7 +119,7 @@ def random_traces(rng):
     for _ in range(8):
         trace = [span("root", 0, rng.uniform(0, 100))]
         for _ in range(rng.randrange(25)):
-            elsewhere = {"service": rng.choice("xyz")} if rng.random() < 0.2 else {}
+            elsewhere = {"service": f"callee-{len(trace)}"} if rng.random() < 0.2 else {}
             kind = rng.choice([None, None, "client"]) if not elsewhere else None
             times = rng.uniform(-10, 90), rng.choice([0, rng.uniform(0, 60)])
             trace.append(span(rng.choice(list(Stage)), *times, rng.choice(trace), kind=kind))

@@ -156,7 +156,8 @@ def test_edits_outlast_refreshes_and_cannot_undo_an_unseen_change(page, incident
     page.get_by_label("Max wait, ms").fill("1.5")
     apply.click()
     expect(outcome).to_contain_text("Applied")
-    assert dict(server.state().policy.batching) == {"max_size": 64, "max_wait_ms": 1.5}
+    batching = server.state().policy.batching
+    assert (batching.max_size, batching.max_wait_ms) == (64, 1.5)
 
 
 def test_hostile_names_stay_text_and_accepting_asks_first(page, stage):

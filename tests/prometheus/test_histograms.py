@@ -1,6 +1,7 @@
 """Latency histograms give the right counts, honest durations, and pages only with cause."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -31,9 +32,12 @@ def store(tmp_path):
 def follow(store, done_seq=0, traced=(), configured=()):
     """All that is stored, after a follower has caught up."""
     follower = HistogramFollower(store.telemetry, done_seq, configured)
-    follower.step(traced)
-    while follower.behind:
-        follower.step(traced)
+    if traced:
+        ends_ns = {"end_ns": [ns(second) for second in traced], "weight": [1.0] * len(traced)}
+        names = {"environment": [""] * len(traced), "service": ["api"] * len(traced)}
+        follower.coverage.note_traced(pa.table(names | ends_ns))
+    while follower.step(store.telemetry.metrics.position()) or follower.behind:
+        pass
     return query("FROM buckets", BUCKETS, store.telemetry.buckets.files()).to_pandas()
 
 
@@ -78,9 +82,31 @@ def test_counts(store, exports, requests):
     assert follow(store)["weight"].sum() == requests
 
 
-def test_traced_services_are_skipped_and_configured_names_are_used(store):
+SECONDS = range(10, 300)
+TRACED = {  # The seconds in which traced requests ended, and what is left of the 2,900.
+    "all are traced": ([*SECONDS] * 10, 0),
+    "a sample is": ([*SECONDS][::10], 2900 - 29),
+    "one of two replicas is": ([*SECONDS] * 5, 1450),
+    "tracing is turned on half way": ([*range(150, 300)] * 10, 1400),
+    "an old log was imported": ([-(10**7)] * 5000, 2900),
+}
+
+
+@pytest.mark.parametrize(("traced", "left"), TRACED.values(), ids=TRACED)
+def test_histograms_stand_for_the_requests_that_traces_do_not(store, traced, left):
+    for second in range(10, 301, 10):
+        store.add(point(0, second, (second - 10) * 10))
+    assert follow(store, traced=traced)["weight"].sum() == pytest.approx(left, abs=150)
+
+
+def test_traced_requests_are_not_counted_again_after_a_pause(store):
+    for second, count in ((10, 0), (70, 200), (130, 400), (800, 400), (860, 400)):
+        store.add(point(0, second, count))
+    assert follow(store, traced=[*range(15, 65), *range(75, 125)] * 4).empty
+
+
+def test_configured_names_are_used(store):
     store.add(point(0, 9, 6), point(0, 9, 2, "score_ms", http_response_status_code=503))
-    assert follow(store, traced={("", "api")}).empty
     rows = follow(store, configured=[Configured(name="score_ms", unit="ms")])
     assert rows["weight"].sum() == 2
     assert rows["failed"].all() and rows["duration_ms"].max() <= 1
@@ -187,7 +213,7 @@ def test_pages(store, monkeypatch, durations, slo, interval_s, pages):
     )
     alerts = {}
     while not follower.done_seq or follower.behind:
-        if rows := follower.step(()):
+        if rows := follower.step(store.telemetry.metrics.position()):
             moved = detector.observe(
                 of_buckets(rows, lambda _: slo), max(rows["end_ns"].to_pylist()) // 10**9
             )

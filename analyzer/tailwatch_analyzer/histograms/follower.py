@@ -4,8 +4,9 @@ Incidents of these services are explained by `scenes.explained`.
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwatch.config.scrape import Histogram
-from tailwatch.conventions import NS_PER_MS, full_name
+from tailwatch.conventions import NS_PER_MS, NS_PER_S, full_name
+from tailwatch_analyzer.histograms.coverage import Coverage, ServiceKey
 from tailwatch_analyzer.histograms.order import Merger, step_ns_for
 from tailwatch_analyzer.histograms.series import LONGEST_GAP_NS, Interval, Series, counts_of
 from tailwatch_analyzer.histograms.sources import MS_PER, read_labels, sources
@@ -28,7 +30,7 @@ MOST_POINTS = 2000  # In one step, which bounds memory on a backlog.
 MOST_SERVICES, MOST_SERIES = 2000, 100_000  # Kept in memory. Others are read from the store again.
 
 Point = dict[str, Any]
-ServiceKey = tuple[str, str]
+Found = tuple[dict[str, Any], Interval, Cells]
 Piece = tuple[dict[str, Any], Cells, int]  # What its rows share; its cells; and `step_ns_for` it.
 
 
@@ -45,6 +47,7 @@ class HistogramFollower:
     ) -> None:
         """`configured` is `config.histogram`."""
         self.done_seq = done_seq
+        self.coverage = Coverage()
         self._telemetry = telemetry
         self._sources = sources(configured)
         self._stored_seq = done_seq
@@ -54,13 +57,13 @@ class HistogramFollower:
     def behind(self) -> bool:
         return self.done_seq < self._stored_seq
 
-    def step(self, traced: Container[ServiceKey]) -> pa.Table | None:
+    def step(self, upto_seq: int) -> pa.Table | None:
         """Store the next rows, and return those that are ready to be judged.
 
         These have the columns and weights of the stored ones, but only the durations and the
         seconds that the histograms prove, and they wait until each replica has reported.
         """
-        self._stored_seq = self._telemetry.metrics.position()
+        self._stored_seq = upto_seq
         if not self.behind:
             return None
         found, upto_seq = next_points(
@@ -68,14 +71,13 @@ class HistogramFollower:
         )
         points: dict[ServiceKey, list[Point]] = defaultdict(list)
         for point in found.to_pylist():
-            if (key := _service_of(point)) not in traced:
-                points[key].append(point)
+            points[_service_of(point)].append(point)
         self._recall(points)
 
         stored, judged = [], []
         for key, own in points.items():
             service = self._services[key]
-            if pieces := list(self._pieces(service, own)):
+            if pieces := list(self._untraced(key, list(self._intervals(service, own)))):
                 rows, proven = _tables(pieces)
                 stored.append(rows)
                 service.merger.held.append(proven)
@@ -104,7 +106,7 @@ class HistogramFollower:
                 self._services[key].seen_ns[point["name"]] = point["time_ns"]
                 self._advance(self._services[key], point)
 
-    def _pieces(self, service: _Service, points: list[Point]) -> Iterator[Piece]:
+    def _intervals(self, service: _Service, points: list[Point]) -> Iterator[Found]:
         first_ns = {point["name"]: point["time_ns"] for point in reversed(points)}
         service.seen_ns |= first_ns  # Before any is used, since they come in no order of merit.
         for point in points:
@@ -119,8 +121,22 @@ class HistogramFollower:
             if not (is_probe(labels.route) or is_probe(labels.target)):
                 shared = {name: point[name] for name in ("seq", *ORIGIN)}
                 shared |= {"route": labels.route, "model": labels.model, "failed": labels.failed}
+                yield shared, interval, spread(interval, series.levels_ms)
+
+    def _untraced(self, key: ServiceKey, found: list[Found]) -> Iterator[Piece]:
+        """The series that end in one second are weighed together."""
+
+        def second(each: Found) -> int:
+            return each[1].to_ns // NS_PER_S
+
+        for _, group in groupby(sorted(found, key=second), second):
+            together = list(group)
+            for _, interval, cells in together:
+                self.coverage.note_counted(key, *_span(interval), cells.weight.sum())
+            share = self.coverage.untraced(key, *_span(together[0][1]))
+            for shared, interval, cells in together if share else ():
                 step_ns = step_ns_for(interval.to_ns - interval.from_ns)
-                yield shared, spread(interval, series.levels_ms), step_ns
+                yield shared, cells._replace(weight=cells.weight * share), step_ns
 
     def _advance(self, service: _Service, point: Point) -> tuple[Series, Interval | None]:
         # Not the whole resource: a label that is added to a target starts no new count.
@@ -148,6 +164,10 @@ class HistogramFollower:
         table = self._telemetry.buckets
         # After a crash the detector starts from further back than the table does.
         table.append(pa.concat_tables(parts).filter(pc.field("seq") > table.position()), upto_seq)
+
+
+def _span(interval: Interval) -> tuple[int, int]:
+    return interval.from_ns, interval.to_ns
 
 
 def _service_of(point: Point) -> ServiceKey:

@@ -34,7 +34,7 @@ def derive(
     def new(seq: Ints) -> Mask:
         return wanted & (seq > after_seq) & (seq <= upto_seq)
 
-    entries = np.flatnonzero(new(forest.entry_seq))
+    entries = np.flatnonzero(new(forest.entry_seq) & ~forest.overtaken)
     callees = forest.callees[new(forest.joined_seq)[forest.callees]]
     return _requests(Batch(forest, entries, adapters)), _links(forest, callees)
 

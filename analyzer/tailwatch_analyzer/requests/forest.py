@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwatch.config.adapters import Adapter, Match
-from tailwatch_analyzer.requests.critical_path import NONE, Ints, Mask
+from tailwatch_analyzer.requests.critical_path import NONE, Ints, Mask, Tree
 
 
 class Forest:
@@ -42,7 +42,10 @@ class Forest:
         crosses = known & (self._differs("service") | self._differs("namespace"))
         arrives = self.serves & (~known | self.sends[self.parent] | self._differs("instance"))
         inner = (match for adapter in adapters for match in adapter.inner)
-        arrives &= ~self.meeting(inner, arrives & ~self.root & (self.marked == NONE))
+        # Exported before its parent, a server span looked like an entry, and has counted as one.
+        early = self.serves & known & ~arrives & ~crosses & (self.seq < self.seq[self.parent])
+        parts = self.meeting(inner, (arrives | early) & ~self.root & (self.marked == NONE))
+        arrives, early = arrives & ~parts, early & ~parts
         # An entry is where a request enters a service. A server span inside another is none.
         self.entry: Mask = counts & (self.root | crosses | arrives)
 
@@ -57,6 +60,15 @@ class Forest:
         has_callee = np.zeros(len(spans), np.bool_)
         has_callee[self.parent[self.callees]] = True
         self.is_call: Mask = self.sends | (has_callee & ~self.entry)
+
+        # Entries that are no requests, since a span inside them has already counted.
+        self.overtaken: Mask = np.zeros(len(spans), np.bool_)
+        if early.any():
+            rows = np.flatnonzero(early)
+            top = Tree(self.parent, self.entry).top[rows]
+            self.overtaken[top[(top != NONE) & (self.seq[top] > self.seq[rows])]] = True
+            self.entry |= early
+            self.entry_seq[early] = self.seq[early]
 
     def meeting(self, matches: Iterable[Match], among: Mask) -> Mask:
         """Those of `among` that meet any of the matches."""

@@ -61,6 +61,7 @@ class Adapter(Section, frozen=True):
     )
     route: str | None = Field(None, description=r"A fixed route. \1 is a group of `request.name`.")
     model: str | None = Field(None, description="The model, where no attribute names it.")
+    wait_s: float = Field(0, ge=0, le=30, description="For spans from its other processes.")
     any_span_fails: bool = Field(False, description="An error on any of its spans fails it.")
 
     @model_validator(mode="after")

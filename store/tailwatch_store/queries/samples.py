@@ -48,9 +48,14 @@ def sample(
     )
 
 
-def services_in(telemetry: Telemetry, window: Window) -> list[tuple[str, str]]:
-    """The environment and name of each service that has traced requests in the window."""
-    sql = """
-        SELECT DISTINCT environment, service FROM requests WHERE end_ns BETWEEN $from_ns AND $to_ns
-    """
-    return [tuple(row.values()) for row in within(telemetry.requests, window, sql).to_pylist()]
+def requests_by_second(telemetry: Telemetry, window: Window, upto_seq: int) -> pa.Table:
+    return within(
+        telemetry.requests,
+        window,
+        """
+        SELECT environment, service, min(end_ns) AS end_ns, sum(weight) AS weight FROM requests
+        WHERE end_ns BETWEEN $from_ns AND $to_ns AND seq <= $upto_seq
+        GROUP BY environment, service, end_ns // 1_000_000_000 ORDER BY 3
+        """,
+        upto_seq=upto_seq,
+    )
