@@ -36,8 +36,13 @@ def is_valid(span):
 
 def row(span, attributes):
     keep = attributes.keep_sensitive
+    named = str if keep else privacy.public_name
     events = [
-        {"name": e.name, "time_ns": e.time_unix_nano, "attributes": attributes.read(e.attributes)}
+        {
+            "name": named(e.name),
+            "time_ns": e.time_unix_nano,
+            "attributes": attributes.read(e.attributes),
+        }
         for e in span.events
         if keep or e.name not in privacy.CONTENT_EVENTS
     ]
@@ -53,7 +58,7 @@ def row(span, attributes):
         "trace_id": span.trace_id.hex(),
         "span_id": span.span_id.hex(),
         "parent_span_id": span.parent_span_id.hex() if any(span.parent_span_id) else None,
-        "name": span.name,
+        "name": named(span.name),
         "kind": KINDS[span.kind] if 0 <= span.kind < len(KINDS) else "internal",
         "start_ns": span.start_time_unix_nano,
         "end_ns": span.end_time_unix_nano,

@@ -46,9 +46,9 @@ class Attributes:
     def value(self, key: str, value: AnyValue) -> Any:
         match value.WhichOneof("value"):
             case "string_value":
-                if key in privacy.URL_KEYS and not self.keep_sensitive:
-                    return privacy.public_url(value.string_value)
-                return value.string_value
+                if self.keep_sensitive:
+                    return value.string_value
+                return privacy.public_value(key, value.string_value)
             case "int_value":
                 return value.int_value
             case "bool_value":

@@ -106,10 +106,10 @@ def attribute_objects(lists: pa.Array, attributes: Attributes) -> pa.Array:
 
 
 def _values(raw: pa.Array, values: pa.Array, urls: np.ndarray, attributes: Attributes) -> pa.Array:
-    """Values as JSON. Arrow writes the plain ones, and `attributes` all others."""
+    """Values as JSON. Arrow writes the plain ones, and `attributes` all that may need changes."""
     fields = dict(zip(values.type.names, values.flatten(), strict=True))
     strings, doubles = fields["string_value"], fields["double_value"]
-    awkward = pc.or_(pc.match_substring_regex(strings, r'["\\\x00-\x1f]'), pa.array(urls))
+    awkward = pc.or_(pc.match_substring_regex(strings, r'["\\\x00-\x1f?@]'), pa.array(urls))
     texts = pc.coalesce(
         concat(QUOTE, pc.if_else(awkward, pa.scalar(None, pa.string()), strings), QUOTE),
         fields["int_value"].cast(pa.string()),

@@ -143,7 +143,7 @@ def _own_columns(spans: pa.StructArray, attributes: Attributes) -> dict[str, pa.
         "trace_id": to_hex(spans.field("trace_id")),
         "span_id": to_hex(spans.field("span_id")),
         "parent_span_id": pc.if_else(pa.array(_is_not_id(parents, 8)), _NO_TEXT, to_hex(parents)),
-        "name": spans.field("name"),
+        "name": _names(spans.field("name"), attributes),
         "kind": map_distinct(spans.field("kind"), lambda kind: KINDS.get(kind, "internal"), TEXT),
         "start_ns": spans.field("start_time_unix_nano").view(pa.int64()),
         "end_ns": spans.field("end_time_unix_nano").view(pa.int64()),
@@ -157,6 +157,13 @@ def _own_columns(spans: pa.StructArray, attributes: Attributes) -> dict[str, pa.
     }
 
 
+def _names(names: pa.Array, attributes: Attributes) -> pa.Array:
+    text = bytes(names.buffers()[2] or b"")  # Few hold a URL, and this finds out at no cost.
+    if attributes.keep_sensitive or not any(mark in text for mark in b"?#@"):
+        return names
+    return map_distinct(names, privacy.public_name, TEXT)
+
+
 def _events(lists: pa.Array, attributes: Attributes) -> pa.Array:
     events = lists.flatten()
     if not len(events):
@@ -164,7 +171,7 @@ def _events(lists: pa.Array, attributes: Attributes) -> pa.Array:
     names = events.field("name")
     objects = concat(
         '{"name":',
-        map_distinct(names, to_json, TEXT),
+        map_distinct(_names(names, attributes), to_json, TEXT),
         ',"time_ns":',
         events.field("time_unix_nano").cast(TEXT),
         ',"attributes":',
