@@ -21,6 +21,11 @@ EXTENTS = {
     "started_at": ("started_at", "coalesce(ended_at, 'infinity')"),
     "applied_at": ("applied_at", "applied_at"),
 }
+CURES = (
+    (duckdb.DataError, "A stored value is the cause: leave its time out with --from and --to."),
+    (duckdb.OutOfMemoryException, "Export less at once, with --from and --to."),
+    (Exception, "Check that its folder exists and has room."),
+)
 
 
 def export(
@@ -57,10 +62,9 @@ def export(
                 db.execute("CHECKPOINT draft; DETACH draft")
             draft.rename(out)
     except (OSError, duckdb.Error) as error:
+        cure = next(cure for kind, cure in CURES if isinstance(error, kind))
         reason = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        raise UserError(
-            f"Cannot export to {out}: {reason}. Check that its folder exists and has room."
-        ) from None
+        raise UserError(f"Cannot export to {out}: {reason}. {cure}") from None
     return counts
 
 

@@ -13,16 +13,19 @@ def store(telemetry, *points, **shared):
         shared
         | point
         | {"seq": 1, "time_ns": THIS_HOUR_NS + 10**10 * number}
-        | {"start_ns": THIS_HOUR_NS + point["start"] * 10**9 if "start" in point else None}
+        | {"start_ns": THIS_HOUR_NS + round(point["start"] * 1e9) if "start" in point else None}
         for number, point in enumerate(points, 1)
     ]
     telemetry.metrics.append(pa.Table.from_pylist(rows[::-1], METRICS.columns), 1)
 
 
+OLD = -100_000
 COUNTERS = {  # Temporality, values, starts, increases.
-    "a reset": ("cumulative", [100, 160, 10, 70], [0, 0, 25, 25], [None, 60, 10, 60]),
+    "a reset": ("cumulative", [100, 160, 10, 70], [OLD, OLD, 20, 20], [None, 60, 10, 60]),
+    "a young series": ("cumulative", [100, 160], [0, 0], [100, 60]),
+    "a start that is the first point's time": ("cumulative", [900, 905], [10, 10], [None, 5]),
     "a reset with no start": ("cumulative", [100, 160, 10, 70], None, [None, 60, 10, 60]),
-    "a reset to a higher total": ("cumulative", [5, 90], [0, 15], [None, 90]),
+    "a reset to a higher total": ("cumulative", [5, 90], [OLD, 10], [None, 90]),
     "starts that follow the time": ("cumulative", [5, 90], [10, 20], [None, 85]),
     "deltas": ("delta", [60, 10, 60], [0, 10, 20], [60, 10, 60]),
 }
@@ -53,6 +56,7 @@ def explicit(bounds, counts):
     return {"bounds": bounds, "bucket_counts": counts, "count": sum(counts)}
 
 
+MOST = 2**63 - 1
 HISTOGRAMS = {  # The points, and the last one's buckets: bounds, count and increase.
     "exponential": (
         [exponential(2, 0, [2, 3], temporality="delta")],
@@ -70,6 +74,14 @@ HISTOGRAMS = {  # The points, and the last one's buckets: bounds, count and incr
         [explicit([1, 5], [1, 2, 3]), explicit([1, 5], [1, 6, 4])],
         [(-math.inf, 1, 1, 0), (1, 5, 6, 4), (5, math.inf, 4, 1)],
     ),
+    "a reset that only one bucket shows": (
+        [explicit([1], [9, 0]), explicit([1], [1, 20])],
+        [(-math.inf, 1, 1, 1), (1, math.inf, 20, 20)],
+    ),
+    "the largest counts, merged": (
+        [exponential(1, 0, [MOST] * 2, count=MOST), exponential(0, 0, [MOST], count=MOST)],
+        [(0, 0, 1, 1), (1, 2, MOST, MOST)],
+    ),
     "a reset": (
         [explicit([1], [9, 0]), explicit([1], [1, 2])],
         [(-math.inf, 1, 1, 1), (1, math.inf, 2, 2)],
@@ -85,3 +97,29 @@ def test_histogram_buckets(folder, telemetry, points, buckets):
         SELECT round(lower_bound, 3), round(upper_bound, 3), count, increase FROM histogram_buckets
         WHERE time = (SELECT max(time) FROM metrics) ORDER BY 1"""
     assert ask(folder, telemetry, query) == buckets
+
+
+RUNS = {  # Each point's start and total, and the increases.
+    "two workers with one resource": (
+        [(OLD, 500_000), (OLD + 1, 10), (OLD, 500_040), (OLD + 1, 50)],
+        [None, None, 40, 40],
+    ),
+    "a start that wobbles": (
+        [(OLD, 10**6), (OLD, 10**6 + 10), (OLD + 0.01, 10**6 + 20), (OLD + 0.01, 10**6 + 25)],
+        [None, 10, None, 5],
+    ),
+    "one of two workers restarts": (
+        [(OLD, 700), (OLD + 1, 900), (25, 3), (OLD + 1, 904), (25, 8)],
+        [None, None, 3, 4, 5],
+    ),
+}
+
+
+@pytest.mark.parametrize("view", ["counters", "histogram_buckets"])
+@pytest.mark.parametrize(("sent", "increases"), RUNS.values(), ids=RUNS)
+def test_a_lifetime_total_is_never_an_increase(folder, telemetry, view, sent, increases):
+    points = [{"start": start, "value": total} | explicit([], [total]) for start, total in sent]
+    kind = "sum" if view == "counters" else "histogram"
+    store(telemetry, *points, type=kind, monotonic=True, temporality="cumulative")
+    found = ask(folder, telemetry, f"SELECT increase FROM {view} ORDER BY time")
+    assert [increase for (increase,) in found] == increases
