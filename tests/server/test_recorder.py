@@ -18,6 +18,7 @@ from tailwatch_collector.otlp.limits import MAX_DETAIL_BYTES
 from tailwatch_server.telemetry.exposition import Page
 from tailwatch_server.telemetry.facts import Record, ReplicaStatus, Status
 from tailwatch_server.telemetry.recorder import Recorder
+from tailwatch_server.telemetry.sampling import SAVED_S
 
 MS, S = 10**6, 10**9
 BUDGET = Policy().telemetry
@@ -71,7 +72,7 @@ def test_weights_restore_counts_and_percentiles_and_rare_requests_are_all_kept(s
 def test_the_cost_is_bounded_when_every_request_is_slow_or_fails(failure):
     flood = [(500 + index / 10, failure) for index in range(1000)]
     kept = sample([[(1, None)] * 10, *[[*flood, (2, "replica_lost")]] * 100])
-    assert len(kept) < (4 + 2) * BUDGET.slow_traces_per_s + 100
+    assert len(kept) < (4 + SAVED_S) * BUDGET.slow_traces_per_s + 100
     counts = Counter()
     for _, reason, weight in kept[10:]:
         counts[reason] += weight

@@ -19,7 +19,8 @@ from tailwatch_server.telemetry.window import ANSWERED, Ints, Window
 SLOW_FACTOR = 4  # Times the usual median, unless `slow_ms` is set.
 SLOWEST_RATIO = 0.01  # These count as slow in any case, and stay apart when all are slow.
 USUAL_OVER_S = 60  # How long the usual median takes to follow a rise.
-SAVED_S = 2  # Unspent budget is saved for this long, so a short burst is kept whole.
+# Unspent budget is saved for a burst, but briefly: it is spent just as the server gets busy.
+SAVED_S = 0.4
 
 
 class Sampler:
@@ -37,11 +38,11 @@ class Sampler:
         order = np.argsort(window.latency_ns)
         answered = np.array([kind.outcome == ANSWERED for kind in window.kinds])[window.kind[order]]
         latency_ns = window.latency_ns[order]
+        if answered.any():
+            self._learn(float(np.median(latency_ns[answered])), elapsed_s)
         slow_ns = budget.slow_ms * NS_PER_MS if budget.slow_ms else SLOW_FACTOR * self._usual_ns
         slowness = (window.late[order] | (latency_ns > slow_ns)).astype(int)
         slowness[-math.ceil(SLOWEST_RATIO * len(order)) :] = 2
-        if answered.any():
-            self._learn(float(np.median(latency_ns[answered])), elapsed_s)
 
         stratum = window.kind[order] * 3 + slowness
         tiers: tuple[list[Ints], list[Ints]] = [], []
