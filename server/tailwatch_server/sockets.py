@@ -7,6 +7,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 from tailwatch.conventions import NS_PER_MS, NS_PER_S
 
@@ -47,7 +48,9 @@ async def accept(
     async def adopt(connection: socket.socket, address: tuple[str, int]) -> None:
         try:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await loop.connect_accepted_socket(lambda: protocol(connection, address[0]), connection)
+            made = partial(protocol, connection, address[0])
+            # Cancelling this would close a connection that may already have brought a request.
+            await asyncio.shield(loop.connect_accepted_socket(made, connection))
         except OSError:  # The client has gone already.
             connection.close()
 
