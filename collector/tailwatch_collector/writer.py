@@ -40,7 +40,7 @@ class _Waiting:
 class Writer:
     def __init__(self, hot: HotStore, settings: Collector, on_commit: Callable[[], None]) -> None:
         self._hot = hot
-        self._attributes = Attributes(settings.keep_sensitive)
+        self._attributes = Attributes(settings.keep_sensitive, hot.folder.read_key())
         self._sample_rates = settings.sample_rates
         self._services = Cardinality(SERVICE, settings.max_services, "services", "max_services")
         self._series = Cardinality(SERIES, settings.max_series, "metric series", "max_series")

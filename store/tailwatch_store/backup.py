@@ -81,6 +81,9 @@ def _copy_all(source: Folder, target: Folder, with_tokens: bool) -> None:
     ):
         live.backup(copy)
         copy.execute("PRAGMA journal_mode = DELETE")  # Else it is unreadable on read-only media.
+    for path in source.imported.glob("*.npy"):  # First, so that it names no row that is left out.
+        with suppress(FileNotFoundError):
+            _copy(path, target.imported / path.name)
     ours, theirs = Telemetry(source), Telemetry(target)
     for name, table in reversed(ours.tables.items()):
         if table is ours.metrics:  # What leaves these two has reached the tables copied next.
@@ -89,9 +92,10 @@ def _copy_all(source: Folder, target: Folder, with_tokens: bool) -> None:
                     _copy(path, target.root / path.relative_to(source.root))
             _copy_hot(source, target)
         _copy_table(table, theirs.tables[name])
-    if with_tokens and source.tokens.exists():
-        target.tokens.touch(mode=0o600)
-        _copy(source.tokens, target.tokens)
+    for secret in (source.tokens, source.key):
+        if with_tokens and secret.exists():
+            (target.root / secret.name).touch(mode=0o600)
+            _copy(secret, target.root / secret.name)
 
 
 def _copy_table(source: Table, target: Table) -> None:

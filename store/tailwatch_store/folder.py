@@ -26,6 +26,8 @@ class Folder:
         self.control = self.root / "control.db"
         self.analysts = self.root / "tailwatch.duckdb"
         self.tokens = self.root / "tokens.json"
+        self.key = self.root / "series.key"
+        self.imported = self.root / "imported"
         self.horizons = self.root / "horizons.json"
         self.restored = self.root / "restored"  # Retention counts from when this was written.
 
@@ -33,10 +35,26 @@ class Folder:
         """The disk that stored data takes. Files that users keep beside it do not count."""
         databases = (self.hot, self.control, self.analysts)
         others = [str(path) for each in databases for path in self.root.glob(f"{each.name}*")]
+        others += map(str, self.imported.glob("*"))
         rows: list[str] = []
         for at, _, names in os.walk(self.tables):
             (others if at.endswith(DELTA_LOG) else rows).extend(f"{at}/{name}" for name in names)
         return Usage(_on_disk(rows), _on_disk(others))
+
+    def read_key(self) -> bytes:
+        """This folder's random secret, which is made on first use and only its owner may read."""
+        try:
+            if not self.key.exists():
+                with tempfile.NamedTemporaryFile(dir=self.root, buffering=0) as draft:
+                    draft.write(os.urandom(32))
+                    os.fsync(draft.fileno())
+                    with suppress(FileExistsError):  # Another process was first.
+                        os.link(draft.name, self.key)
+            return self.key.read_bytes()[:32]
+        except OSError as error:
+            raise UserError(
+                f"Cannot use {self.key}: {error.strerror}. Run as its owner, on a disk with room."
+            ) from None
 
     @contextmanager
     def claim(self) -> Iterator[None]:

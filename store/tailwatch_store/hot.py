@@ -31,6 +31,7 @@ SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 class HotStore:
     def __init__(self, folder: Folder) -> None:
+        self.folder = folder
         self.tables = {spec.name: Table(folder, spec) for spec in (SPANS, METRICS)}
         self.repeated = Counter[str]()  # Rows left out because they were stored already, by table.
         self.unsealed_bytes = 0

@@ -29,6 +29,7 @@ def _points(where: str) -> str:
     )"""
 
 
+_SUMS = "type = 'sum' AND (monotonic OR temporality = 'delta') AND value IS NOT NULL"
 COUNTERS = f"""
 SELECT {SHOWN}, value, increase, interval_s, increase / nullif(interval_s, 0) AS rate_per_s
 FROM (
@@ -39,7 +40,7 @@ FROM (
     FROM (
         SELECT *, lag(value) OVER run AS previous, lag(time_ns) OVER run AS previous_ns,
             temporality = 'delta' OR (is_new AND {IS_FIRST}) AS whole
-        FROM {_points("type = 'sum' AND (monotonic OR temporality = 'delta') AND value IS NOT NULL")}
+        FROM {_points(_SUMS)}
         WINDOW {RUN}
     )
 )

@@ -5,7 +5,7 @@ time. With a million such rows, a new one is mistaken for a repeat once in 10^13
 """
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from tailwatch_store.table import Table
 
 ID_DIGITS = {"trace_id": 32, "span_id": 16}
 SERIES = ("name", "type", *ORIGIN, "attributes", "resource", "scope")
-IDENTITY = {SPANS.name: tuple(ID_DIGITS), METRICS.name: (*SERIES, "time_ns")}
+IDENTITY = {SPANS.name: tuple(ID_DIGITS), METRICS.name: (*SERIES, "start_ns", "time_ns")}
 SLACK_NS = 2 * NS_PER_MS  # Other formats round a span's start and its duration.
 CACHED_KEYS = 4_000_000
 
@@ -82,11 +82,15 @@ class Repeats:
                 del self._keys[path, group]
 
 
-def fingerprints(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
-    """A hash of each row's values in these columns. It holds within this process only."""
+def fingerprints(
+    rows: pa.Table, columns: Sequence[str], of_text: Callable[[str], int] = hash
+) -> np.ndarray:
+    """A hash of each row's values in these columns. With `hash`, it holds in this process only."""
     state = np.zeros(len(rows), np.uint64)
     for name in columns:
-        words = np.concatenate([_words(name, chunk) for chunk in rows[name].chunks if len(chunk)])
+        words = np.concatenate(
+            [_words(name, chunk, of_text) for chunk in rows[name].chunks if len(chunk)]
+        )
         for word in words.T:
             state ^= word
             for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
@@ -96,7 +100,7 @@ def fingerprints(rows: pa.Table, columns: Sequence[str]) -> np.ndarray:
     return state
 
 
-def _words(name: str, values: pa.Array) -> np.ndarray:
+def _words(name: str, values: pa.Array, of_text: Callable[[str], int]) -> np.ndarray:
     """One row of 64-bit words for each value."""
     if name in ID_DIGITS:
         digits = values.cast(pa.binary(ID_DIGITS[name]))
@@ -105,7 +109,7 @@ def _words(name: str, values: pa.Array) -> np.ndarray:
         )
         return words.reshape(-1, ID_DIGITS[name] // 8)[digits.offset :]
     if pa.types.is_integer(values.type):
-        return np.asarray(values.to_numpy()).view(np.uint64)[:, None]
+        return np.asarray(values.fill_null(0).to_numpy()).view(np.uint64)[:, None]
     encoded = values.dictionary_encode()
-    hashes = np.array([*map(hash, encoded.dictionary.to_pylist()), 0], np.int64).view(np.uint64)
+    hashes = np.array([*map(of_text, encoded.dictionary.to_pylist()), 0], np.int64).view(np.uint64)
     return np.asarray(hashes[encoded.indices.fill_null(-1).to_numpy(), None])

@@ -19,6 +19,7 @@ from tailwatch_collector.otlp.signals import TRACES, Export, Signal
 from tailwatch_collector.otlp.spans import decode_spans
 from tailwatch_collector.writer import SERVICE
 from tailwatch_store import schema
+from tailwatch_store.folder import Folder
 from tailwatch_store.repeats import SERIES
 from tailwatch_store.schema import TableSpec
 
@@ -42,6 +43,7 @@ class Staging:
             self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 (`close` closes it.)
         except OSError as error:
             raise self._cannot_write(error) from None
+        self._attributes = Attributes(settings.keep_sensitive, Folder(folder).read_key())
 
     def close(self) -> None:
         self._file.close()
@@ -82,7 +84,7 @@ class Staging:
                 yield spec, pa.concat_tables(held)
 
     def _decode(self, signal: Signal, bodies: list[bytes]) -> Decoded:
-        attributes = Attributes(self._settings.keep_sensitive)
+        attributes = self._attributes
         if signal is TRACES:
             decoded = decode_spans(bodies, attributes, self._settings.sample_rates)
         else:

@@ -1,9 +1,11 @@
 """OTLP attributes as values of strict JSON, one at a time."""
 
 import base64
+import hashlib
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -22,6 +24,7 @@ ORIGIN = {
     "host": (("k8s.node.name", "host.name"), ""),
     "pod": (("k8s.pod.name",), ""),
 }
+SERIES_TAG = "tailwatch.series"
 
 
 def to_json(value: Any) -> str:
@@ -31,6 +34,7 @@ def to_json(value: Any) -> str:
 @dataclass(frozen=True)
 class Attributes:
     keep_sensitive: bool
+    secret: bytes = field(default=os.urandom(32), repr=False)  # Of the tags that `labels` adds.
 
     def keeps(self, key: str) -> bool:
         return self.keep_sensitive or not privacy.is_sensitive(key)
@@ -41,6 +45,20 @@ class Attributes:
             pair.key: self.value(within + pair.key, pair.value)
             for pair in pairs
             if self.keeps(pair.key) and (not within or self.keeps(within + pair.key))
+        }
+
+    def labels(self, pairs: Sequence[KeyValue]) -> dict[str, Any]:
+        """What is kept of attributes that name a series, with a tag in place of what is not.
+
+        Without the tag, series that differ only in what is dropped would pass for repeats. It is a
+        keyed hash, so it cannot be matched against guesses.
+        """
+        kept = self.read(pairs)
+        if self.keep_sensitive or kept == (whole := _EVERYTHING.read(pairs)):
+            return kept
+        text = orjson.dumps(whole, option=orjson.OPT_SORT_KEYS)
+        return kept | {
+            SERIES_TAG: hashlib.blake2b(text, key=self.secret, digest_size=8).hexdigest()
         }
 
     def value(self, key: str, value: AnyValue) -> Any:
@@ -71,6 +89,9 @@ class Attributes:
             value = next((found[key] for key in keys if found.get(key) not in (None, "")), default)
             columns[column] = value if isinstance(value, str) else to_json(value)
         return columns
+
+
+_EVERYTHING = Attributes(keep_sensitive=True)
 
 
 def json_number(number: float) -> float | str:

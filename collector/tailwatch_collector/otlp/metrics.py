@@ -33,6 +33,7 @@ def decode_metrics(bodies: Sequence[bytes], attributes: Attributes) -> Decoded:
     for export, body in enumerate(bodies):
         for resource in metrics_pb2.MetricsData.FromString(body).resource_metrics:
             origin = attributes.origin(resource.resource)
+            origin["resource"] = to_json(attributes.labels(resource.resource.attributes))
             for scope in resource.scope_metrics:
                 for metric in scope.metrics:
                     shared = {**origin, "scope": scope.scope.name, **_describe(metric)}
@@ -71,7 +72,7 @@ def _point(metric: metrics_pb2.Metric, point: Any, attributes: Attributes) -> Ro
     row = {
         "time_ns": point.time_unix_nano,
         "start_ns": point.start_time_unix_nano or None,
-        "attributes": to_json(attributes.read(point.attributes)),
+        "attributes": to_json(attributes.labels(point.attributes)),
         "exemplars": to_json(exemplars),
     }
     if point.flags & metrics_pb2.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK:
