@@ -3,15 +3,17 @@
 import signal
 import socket
 from contextlib import ExitStack, closing
+from functools import partial
 
 import uvloop
 
 from tailwatch.access import Gate
 from tailwatch.config import Config
+from tailwatch_collector.agent.backlog import Backlog
 from tailwatch_collector.agent.sampler import Sampler
 from tailwatch_collector.otlp.grpc import start_grpc
 from tailwatch_collector.otlp.http_server import DRAIN_S, http_server
-from tailwatch_collector.otlp.signals import METRICS, parse_export
+from tailwatch_collector.own_points import store_points
 from tailwatch_collector.prometheus.scraper import Scraper
 from tailwatch_collector.upkeep import Upkeep
 from tailwatch_collector.writer import Writer
@@ -26,13 +28,11 @@ def run(config: Config, http_socket: socket.socket) -> None:
         hot = parts.enter_context(closing(HotStore(folder)))
         upkeep = parts.enter_context(closing(Upkeep(hot, folder)))
         writer = parts.enter_context(closing(Writer(hot, config.collector, upkeep.note_commit)))
-
-        def submit(body: bytes) -> object:
-            return writer.submit(parse_export(METRICS, body))
-
+        store = partial(store_points, writer)
         if config.collector.sample_host:
-            parts.enter_context(closing(Sampler(submit, config.agent)))
-        parts.enter_context(closing(Scraper(config, submit)))
+            backlog = parts.enter_context(closing(Backlog(store, config.agent.max_buffer_bytes)))
+            parts.enter_context(closing(Sampler(backlog.offer, config.agent)))
+        parts.enter_context(closing(Scraper(config, store)))
         uvloop.run(_serve(config, http_socket, writer))
 
 

@@ -46,7 +46,11 @@ async def ingest(sink: Sink, signal: Signal, body: bytes, *, is_json: bool = Fal
         return signal.reply(Rejections({LOGS_NOT_KEPT: export.items}))
     rejections = await asyncio.wrap_future(sink.submit(export))
     counters.ACCEPTED.labels(signal.name).inc(export.items - rejections.total())
+    count_rejections(signal, rejections)
+    return signal.reply(rejections)
+
+
+def count_rejections(signal: Signal, rejections: Rejections) -> None:
     for why, count in rejections.items():
         reason = "over_limit" if why.startswith(OVER_LIMIT) else "invalid"
         counters.REJECTED.labels(signal.name, reason).inc(count)
-    return signal.reply(rejections)

@@ -7,7 +7,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -23,16 +23,18 @@ from tailwatch_collector.prometheus.recorder import Recorder, Selection
 SEND_EVERY_S = 1.0  # Storing an export has a fixed cost, so scrapes share one.
 EXPORT_BYTES = 1 << 20
 MOST_HELD_BYTES = 32 << 20  # While the collector refuses. Past this the oldest are lost.
+WARN_EVERY_S = 600
 ACCEPT = "text/plain;version=0.0.4,*/*;q=0.1"
 
 log = logging.getLogger("tailwatch")
 
 
 class Scraper:
-    def __init__(self, config: Config, submit: Callable[[bytes], object]) -> None:
-        """`submit` takes a protobuf metrics export, and raises UserError if it is refused."""
+    def __init__(self, config: Config, submit: Callable[[bytes], Iterable[str] | None]) -> None:
+        """`submit` stores a metrics export, and says why points were rejected or raises UserError."""
         self._jobs = [(job, _tls(job)) for job in config.scrape]
         self._submit = submit
+        self._said_s: dict[str, float] = {}
         self._scraped: deque[bytes] = deque()
         self._stopping = threading.Event()
         # Daemons, since a name look-up cannot be interrupted.
@@ -65,14 +67,25 @@ class Scraper:
                     held.popleft()
             while sum(map(len, held)) > MOST_HELD_BYTES:
                 held.popleft()
+                self._warn(
+                    "The collector has taken nothing for too long, so the oldest are dropped."
+                )
 
     def _send(self, export: bytes) -> None:
         try:
-            self._submit(export)
+            for why in self._submit(export) or ():
+                self._warn(f"They were rejected: {why}.")
         except Unavailable:
             raise
         except UserError as refusal:
-            log.warning("Scraped series were not stored. %s", refusal)
+            self._warn(str(refusal))
+
+    def _warn(self, cause: str) -> None:
+        now_s = time.monotonic()
+        self._said_s = {said: at for said, at in self._said_s.items() if at > now_s - WARN_EVERY_S}
+        if cause not in self._said_s:
+            self._said_s[cause] = now_s
+            log.warning("Some scraped points were not stored. %s", cause)
 
     def _scrape_all(self) -> None:
         async def run() -> None:
