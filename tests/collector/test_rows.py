@@ -116,3 +116,14 @@ def test_a_point_is_stored_or_counted_with_its_reason():
         "a histogram needs one more bucket count than bounds": 1,
         "a count is 2^63 or more": 1,
     }
+
+
+def test_a_configured_rate_holds_only_for_traces_that_the_service_began():
+    own, caller = otlp.span("InferRequest"), otlp.span()
+    called = otlp.span("InferRequest", parent=caller)
+    export = otlp.merged(
+        otlp.traces(caller, service="gateway"),
+        otlp.traces(otlp.span(parent=own), own, otlp.span(parent=called), called, service="triton"),
+    )
+    decoded = decode_spans([export.SerializeToString()], Attributes(False), {"triton": 0.001})
+    assert decoded.rows["weight"].to_pylist() == [1, 1000, 1000, 1, 1]

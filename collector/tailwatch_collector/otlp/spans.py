@@ -77,7 +77,8 @@ def decode_spans(
         **{name: origins.field(name) for name in _ORIGIN.names},
         "scope": scope_names.take(scope_of),
         "weight": pc.coalesce(
-            map_distinct(spans.field("trace_state"), sampling_weight, REAL), origins.field("weight")
+            map_distinct(spans.field("trace_state"), sampling_weight, REAL),
+            _configured_weights(spans, origins),
         ),
     }
     return within_sizes(Decoded(pa.table(columns, schema=COLUMNS), rejections, export_of[~bad]))
@@ -97,6 +98,17 @@ def _origin(attributes: Attributes, resource: bytes) -> Mapping[str, str]:
 
 def _configured_rate(origin: Mapping[str, str], rates: Mapping[str, float]) -> float:
     return rates.get(f"{origin['namespace']}/{origin['service']}", rates.get(origin["service"], 1))
+
+
+def _configured_weights(spans: pa.StructArray, origins: pa.StructArray) -> pa.Array:
+    """A service's rate holds for the traces that it began. In the others, its caller decided."""
+    weights = origins.field("weight")
+    if (weights.to_numpy() == 1).all():
+        return weights
+    service = (origins.field(name) for name in ("namespace", "service"))
+    traces = pc.binary_join_element_wise(to_hex(spans.field("trace_id")), *service, "/")
+    begun = traces.filter(_is_not_id(spans.field("parent_span_id"), 8))
+    return pc.if_else(pc.is_in(traces, begun), weights, 1.0)
 
 
 def _faults(spans: pa.StructArray) -> dict[str, np.ndarray]:
