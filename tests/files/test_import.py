@@ -89,3 +89,12 @@ def test_a_bad_option_names_its_cure(option, said):
     unset = dict.fromkeys(("duration_unit", "decimal", "date_order", "timezone", "encoding"))
     with pytest.raises(UserError, match=said):
         checked_options(**{"fill": {}, "columns": [], **unset, **option})
+
+
+def test_ids_in_a_path_make_no_routes_and_a_route_is_kept(tmp_path):
+    logs = {"path": "/users/123/score", "url": "https://h/users/456/score?a=b", "route": "/v/2"}
+    for header, value in logs.items():
+        (tmp_path / header).write_text(f"time,latency_ms,{header}\n1710410400,5,{value}\n")
+    assert run_cli("import", *logs, "--data", "a", cwd=tmp_path).returncode == 0
+    found = rows(tmp_path / "a", "SELECT route, count(*) FROM requests GROUP BY 1 ORDER BY 1")
+    assert found == [("/users/{id}/score", 2), ("/v/2", 1)]

@@ -215,7 +215,7 @@ def test_columns_become_a_request_and_its_stages(tmp_path):
     assert json.loads(root["attributes"]) == {
         "model.name": "llama",
         "http.response.status_code": 503,
-        "http.route": "/v1/chat",
+        "url.path": "/v1/chat",
     }
     assert [
         (span["name"], span["parent_span_id"], span["start_ns"] - AT_NS, span["end_ns"] - AT_NS)
@@ -260,3 +260,16 @@ def test_parquet_types(tmp_path):
     assert intervals(found) == [(AT_NS, 5 * MS)]
     assert found.spans[0]["service"] == "fraud"
     assert json.loads(found.spans[0]["attributes"]) == {"k": "v", "http.response.status_code": 200}
+
+
+@pytest.mark.parametrize(
+    ("statuses", "failed"),
+    [
+        (["0"] * 300 + ["200"], [True] * 300 + [False]),
+        (["000", "404"], [True, False]),
+        (["0", "UNAVAILABLE"], [False, True]),
+    ],
+)
+def test_status_0_is_a_failure_among_http_statuses(tmp_path, short_runs, statuses, failed):
+    log = "time,latency_ms,status\n" + "".join(f"{AT_NS},5,{status}\n" for status in statuses)
+    assert [span["failed"] for span in read(tmp_path, log).spans] == failed

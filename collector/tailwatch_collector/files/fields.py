@@ -12,6 +12,7 @@ from tailwatch.conventions import Attribute
 from tailwatch_collector.files.cells import ignore
 from tailwatch_collector.files.values import key_values
 from tailwatch_collector.otlp.attributes import Attributes
+from tailwatch_collector.otlp.privacy import public_url
 
 OF_SPAN, OF_RESOURCE = 9, 1  # The numbers of their `attributes` fields.
 RESOURCE_KEYS = {
@@ -47,6 +48,10 @@ def resource(written: bytes, columns: Mapping[str, str | None]) -> bytes:
         RESOURCE_KEYS[role]: text for role, text in columns.items() if text and text != origin[role]
     }
     return written + key_values(news, OF_RESOURCE)
+
+
+def path(url: str) -> str:
+    return re.sub(r"^[A-Za-z][\w+.-]*://[^/]*", "", public_url(url)) or "/"
 
 
 def kind(text: str) -> bytes:

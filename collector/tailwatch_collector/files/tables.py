@@ -1,8 +1,9 @@
 """Tables of spans, and request logs, as OTLP. A log's row is a server span with its stages."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +39,8 @@ COUNT_KEYS = {
     "input_tokens": "gen_ai.usage.input_tokens",
     "output_tokens": "gen_ai.usage.output_tokens",
 }
+PATH_KEY = "url.path"
+NO_RESPONSE = re.compile(r"0+(\.0)?")
 FIRST_TOKEN_KEY = "gen_ai.latency.time_to_first_token"  # Seconds.
 LONGEST_NS = 2.0**58  # Nine years: rejected all the same, and adding it cannot overflow.
 BYTES = pa.binary()
@@ -60,6 +63,9 @@ class _Table:
         roles = sheet.layout.columns.keys()
         self._has_ids = roles >= {"trace_id", "span_id"}
         self._of_spans = self._has_ids and "parent_span_id" in roles
+        route = sheet.layout.columns.get("route")
+        self._has_paths = route is not None and not route.name.endswith("route")
+        self._sheet = sheet
 
     def encode(self, cells: Cells) -> bytes:
         start_ns, end_ns = self._interval(cells)
@@ -137,6 +143,13 @@ class _Table:
         route = self._text(cells, "route")
         route = cells.convert("route", route, public_url, pa.string())
         names = cells.convert("name", cells.text("name"), self._name, pa.string())
+        if self._has_paths:
+            # A path may hold ids. The analyzer makes a route of a name, and replaces them.
+            path = cells.convert("route", cells.text("route"), fields.path, pa.string())
+            yield cells.convert("route", path, fields.attribute(PATH_KEY, fields.OF_SPAN), BYTES)
+            route = pc.if_else(path.is_null(), route, None)
+            named = names if self._of_spans else pc.binary_join_element_wise(names, path, " ")
+            names = pc.coalesce(named, path, names)
         yield sized(5, pc.coalesce(names, route, "span" if self._of_spans else "request"))
         if not self._of_spans:
             # A service's sample rate is that of its traces. A log has every request.
@@ -144,7 +157,7 @@ class _Table:
         readers: dict[str, Callable[[str], bytes]] = {
             "attributes": fields.attributes("attributes", fields.OF_SPAN),
             **{role: fields.attribute(key, fields.OF_SPAN) for role, key in TEXT_KEYS.items()},
-            "status": partial(fields.status, of_span=self._of_spans),
+            "status": self._status,
             "failed": fields.failed,
             "succeeded": fields.succeeded,
             "status_message": fields.status_message,
@@ -168,6 +181,19 @@ class _Table:
             first_s = np.round(self._numbers.duration_ns(cells, "first_token")) / NS_PER_S
             write = fields.attribute(FIRST_TOKEN_KEY, fields.OF_SPAN)
             yield cells.convert("first_token", pa.array(first_s, from_pandas=True), write, BYTES)
+
+    def _status(self, text: str) -> bytes:
+        """0 is gRPC's success, but among HTTP statuses it means that no response came."""
+        if NO_RESPONSE.fullmatch(text) and (text == "000" or self._has_http_statuses):
+            return bytes(fields.FAILED)
+        return fields.status(text, self._of_spans)
+
+    @cached_property
+    def _has_http_statuses(self) -> bool:
+        return "http" in self._sheet.layout.columns["status"].name or any(
+            pc.any(pc.match_substring_regex(cells.text("status"), r"^[1-5]\d\d(\D|$)")).as_py()
+            for cells in self._sheet.read()
+        )
 
     def _name(self, text: str) -> str:
         return text if self._of_spans else public_url(text)
