@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tailwatch.errors import UserError
+from tailwatch_store import imported
 from tailwatch_store.folder import Folder
 from tailwatch_store.hot import HotStore
 from tailwatch_store.repeats import ID_DIGITS
@@ -79,7 +80,11 @@ def adopt(hot: HotStore, path: Path) -> int:
         log.error("%s is damaged, and is set aside: %s", path, error)
         path.rename(path.with_suffix(DAMAGED))
         return 0
-    count = hot.seal_table(path.suffixes[0].lstrip("."), rows)
+    spec = hot.tables[path.suffixes[0].lstrip(".")].spec
+    unseen = imported.unseen(hot.folder, spec, rows)
+    count = hot.seal_table(spec.name, unseen)
+    imported.remember(hot.folder, spec, unseen)
+    hot.repeated[spec.name] += len(rows) - len(unseen)
     path.with_suffix(RECEIPT).write_text(str(count))
     path.unlink()
     return count

@@ -9,7 +9,7 @@ from tailwatch_store.engine import scan
 from tailwatch_store.metric_views import COUNTERS, HISTOGRAM_BUCKETS
 from tailwatch_store.queries import Telemetry
 from tailwatch_store.rollups import BIN_MS, HOUR_NS, MINUTE_NS, SERIES, TIERS, union
-from tailwatch_store.schema import LINKS, METRICS, REQUESTS, SPANS, TableSpec
+from tailwatch_store.schema import BUCKETS, LINKS, METRICS, REQUESTS, SPANS, TableSpec
 
 JSON_COLUMNS = {"attributes", "resource", "events", "links", "exemplars"}
 TIME_COLUMNS = {"start_ns": "start_time", "end_ns": "end_time", "time_ns": "time"}
@@ -24,7 +24,7 @@ def view_queries(telemetry: Telemetry) -> dict[str, str]:
     }
     views = {
         spec.name: f"SELECT {_columns(spec)} FROM {scan(spec, tables[spec.name].paths())}"
-        for spec in (SPANS, METRICS, REQUESTS, LINKS)
+        for spec in (SPANS, METRICS, REQUESTS, LINKS, BUCKETS)
     }
     for period_ns, period in PERIOD_COLUMNS.items():
         bins = union(

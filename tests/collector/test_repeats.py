@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
+from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric
 
 from tailwatch_collector.otlp.attributes import Attributes
 from tailwatch_collector.otlp.metrics import decode_metrics
@@ -13,6 +14,7 @@ from tailwatch_store import inbox
 from tailwatch_store.folder import Folder
 from tailwatch_store.hot import HotStore
 from tailwatch_store.schema import METRICS, SPANS
+from tailwatch_store.table import Table
 from tests.collector.harness import RunningCollector
 from tests.support import otlp
 from tests.support.processes import wait_for
@@ -88,3 +90,43 @@ def test_the_inbox_refuses_rows_that_could_never_be_sealed(tmp_path):
         inbox.put(Folder(tmp_path), SPANS, rows.drop_columns("end_ns"))
     with pytest.raises(ValueError, match="32 hex digits"):
         inbox.put(Folder(tmp_path), SPANS, rows.set_column(0, "trace_id", [["abc"]]))
+
+
+def test_points_that_differ_only_in_what_is_dropped_each_count_once(tmp_path):
+    def export(labels=None, resource=None, start_ns=THEN_NS - 10**9):
+        point = {"time_unix_nano": THEN_NS, "start_time_unix_nano": start_ns, "as_int": 100}
+        point["attributes"] = otlp.pairs(labels)
+        delta = {"aggregation_temporality": 1, "data_points": [point]}
+        return otlp.metrics(Metric(name="calls", sum=delta), resource=resource)
+
+    exports = [
+        *(export({"enduser.id": f"PRIVATE{at}"}) for at in range(2)),
+        *(export({"http.target": f"/a?q=PRIVATE{at}"}) for at in range(2)),
+        *(export(resource={"process.command_line": f"PRIVATE{at}"}) for at in range(2)),
+        *(export(start_ns=start_ns) for start_ns in (0, THEN_NS - 1)),
+    ]
+    for batches in (exports, [otlp.merged(*exports)]):  # The retry comes after a restart.
+        with RunningCollector(tmp_path) as collector:
+            for batch in batches:
+                otlp.post(collector.url, batch).raise_for_status()
+    rows = collector.rows("metrics")
+    assert sum(row["value"] for row in rows) == 800
+    assert "PRIVATE" not in str(rows)
+    assert collector.folder.key.stat().st_mode & 0o077 == 0
+    elsewhere = decode_metrics([exports[0].SerializeToString()], Attributes(False, b"other key"))
+    assert elsewhere.rows["attributes"][0].as_py() not in {row["attributes"] for row in rows}
+
+
+def test_an_import_adds_only_new_rows_after_the_stored_ones_have_expired(tmp_path):
+    folder, spans = Folder(tmp_path), [otlp.span(start_ns=THEN_NS + at) for at in range(3)]
+
+    def new(count):
+        inbox.put(folder, SPANS, span_rows(*spans[:count]))
+        inbox.put(folder, METRICS, point_rows(otlp.gauge("load", *[1] * count, time_ns=THEN_NS)))
+        added = inbox.adopt_all(folder)
+        for table in (Table(folder, SPANS), Table(folder, METRICS)):
+            if files := table.snapshot().files:
+                table.commit(removed=files)
+        return added
+
+    assert [new(2), new(2), new(3)] == [4, 0, 2]

@@ -30,7 +30,7 @@ from tests.support import otlp
 from tests.support.processes import run_cli, running
 
 VIEWS = (
-    *("spans", "metrics", "requests", "links", "counters", "histogram_buckets"),
+    *("spans", "metrics", "requests", "links", "buckets", "counters", "histogram_buckets"),
     *("latency_1m", "latency_1h", "latency_bins_1m", "latency_bins_1h"),
 )
 HOSTILE_NAME = "[bold]\x1b[2J\x9b\nx"
