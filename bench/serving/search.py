@@ -10,7 +10,7 @@ SLO_MS = 20
 CONNECTIONS = 2000
 LIGHT_PER_S = 200
 LOWEST_PER_S = 50
-RAMP_S = 0.15  # Not counted: each step opens its connections anew.
+RAMP_S = 0.15  # Not counted: the server wakes from idle.
 STRIDE, PRECISION = 1.25, 1.05
 _seeds = itertools.count()
 
@@ -21,9 +21,9 @@ class Prober:
         self.generator_limited = False  # At the lowest rate that has failed.
         self._failed_per_s = math.inf
 
-    def offer(self, rate_per_s, seconds):
+    def offer(self, rate_per_s, seconds, pool=0):
         schedule = traffic.poisson(rate_per_s, seconds, next(_seeds))
-        load = traffic.measure(self.url, self.bodies, schedule, 0.5, CONNECTIONS)
+        load = traffic.measure(self.url, self.bodies, schedule, 0.5, CONNECTIONS, pool)
         traffic.measure(self.url, self.bodies, [0], 30)  # Ends when any backlog has.
         return load
 
@@ -46,7 +46,8 @@ class Prober:
     def holds(self, rate_per_s, steps=1):
         """Machines pause, so a near miss or a run in which the generator lagged is repeated."""
         for _ in range(2):
-            load = self.offer(rate_per_s, RAMP_S + steps * self.step_s).between(RAMP_S)
+            pool = round(rate_per_s * SLO_MS / 1000)
+            load = self.offer(rate_per_s, RAMP_S + steps * self.step_s, pool).between(RAMP_S)
             good_ratio = load.answered_within(SLO_MS) / len(load.samples)
             lag = ", but the generator lagged" * load.generator_limited
             print(f"    {rate_per_s:8,.0f}/s: {good_ratio:.1%} in time{lag}", file=sys.stderr)

@@ -32,6 +32,7 @@ FALLBACK_HEADER = b"\r\ntailwatch-fallback:"
 MAX_CONNECTIONS = 200  # By default. Within the smallest common limit on open files, 256.
 SENDS_IN_A_ROW = 64  # Then replies are read, so that catching up does not add to their latency.
 SPIN_S = 0.00006  # A sleep overshoots by about this much.
+ACCEPT_S = 0.0002  # About what a server needs to take a connection.
 LAG_S = 0.005  # A request that leaves this late, with a connection free, is the generator's fault.
 MAX_REQUESTS = 5_000_000  # Of one `measure`.
 
@@ -83,12 +84,14 @@ def measure(
     arrivals_s: Iterable[float],
     timeout_s: float = 5,
     connections: int = MAX_CONNECTIONS,
+    open_ahead: int = 0,
 ) -> Load:
     """POST the bodies in turn at the given times, and return what became of each request."""
     schedule = sorted(itertools.islice(arrivals_s, MAX_REQUESTS + 1))
     if not 0 < len(schedule) <= MAX_REQUESTS:
         raise UserError(f"A run has 1 to {MAX_REQUESTS} requests. Change the rate or the duration.")
     generator = Generator(url, bodies, timeout_s, connections)
+    generator.open_ahead(open_ahead)
     gc.disable()  # A collection over the samples would pass for a stall of the server.
     try:
         started_unix_s, samples = time.time(), sorted(generator.run(schedule))
@@ -158,6 +161,12 @@ class Generator:
         self._ended: list[Sample] = []
         self._started_s = 0.0
 
+    def open_ahead(self, count: int) -> None:
+        """As a client's pool is, so that a run does not begin with a storm of new connections."""
+        for _ in range(min(count, self._connections)):
+            self._idle.append(self._connect())
+            time.sleep(ACCEPT_S)
+
     def run(self, arrivals_s: Iterable[float]) -> Iterator[Sample]:
         """Yield each request as it ends. Arrival times must not go back."""
         schedule, busy, most = iter(arrivals_s), self._busy, self._connections
@@ -205,21 +214,22 @@ class Generator:
         if now_s - due_s >= self._timeout_s:
             self._ended.append(Sample(due_s, (now_s - due_s) * 1000, TIMED_OUT))
             return
-        if self._idle:
-            connection = self._idle.pop()
-        else:
-            try:
-                connection = Connection(self._family)
-            except OSError as error:
-                raise UserError(
-                    f"Cannot open {self._connections} connections: {error.strerror}. "
-                    "Ask for fewer, or raise `ulimit -n`."
-                ) from None
-            connection.socket.connect_ex(self._address)  # A failure shows in the write.
-            self._selector.register(connection.socket, selectors.EVENT_READ, connection)
+        connection = self._idle.pop() if self._idle else self._connect()
         self._busy[connection] = due_s
         connection.status, connection.unsent, connection.head = 0, next(self._requests), b""
         self._write(connection)
+
+    def _connect(self) -> Connection:
+        try:
+            connection = Connection(self._family)
+        except OSError as error:
+            raise UserError(
+                f"Cannot open {self._connections} connections: {error.strerror}. "
+                "Ask for fewer, or raise `ulimit -n`."
+            ) from None
+        connection.socket.connect_ex(self._address)  # A failure shows in the write.
+        self._selector.register(connection.socket, selectors.EVENT_READ, connection)
+        return connection
 
     def _write(self, connection: Connection) -> None:
         try:
