@@ -16,6 +16,7 @@ from google.protobuf.message import EncodeError, Message
 
 from tailwatch_collector.otlp.errors import Malformed
 from tailwatch_collector.otlp.json_traces import UNUSUAL, traces_to_protobuf
+from tailwatch_collector.otlp.swelling import check_json
 
 ID_FIELDS = {"trace_id", "span_id", "parent_span_id"}
 NOT_AN_ID = b"?"  # Has the wrong length, so only the span that holds it is rejected.
@@ -33,6 +34,7 @@ class _BadField(Exception):
 
 
 def json_to_protobuf(body: bytes, kind: type[Message]) -> bytes:
+    check_json(body)
     if "resource_spans" in kind.DESCRIPTOR.fields_by_name:
         with suppress(Malformed, *UNUSUAL):
             return traces_to_protobuf(body, convert_any)

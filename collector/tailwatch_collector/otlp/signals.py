@@ -11,6 +11,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as traces
 
 from tailwatch_collector.otlp.decoded import Rejections
 from tailwatch_collector.otlp.errors import Malformed
+from tailwatch_collector.otlp.swelling import check_protobuf
 
 ROW_BYTES = 128  # What a row takes in memory even if it is sent empty.
 
@@ -47,6 +48,7 @@ class Export:
 
 
 def parse_export(signal: Signal, body: bytes) -> Export:
+    check_protobuf(body, signal.request.DESCRIPTOR)
     try:
         request = signal.request.FromString(body)
     except DecodeError:

@@ -31,7 +31,7 @@ log = logging.getLogger("tailwatch")
 
 class Scraper:
     def __init__(self, config: Config, submit: Callable[[bytes], Iterable[str] | None]) -> None:
-        """`submit` stores a metrics export, and says why points were rejected or raises UserError."""
+        """`submit` stores an export, and says why points were rejected, or raises UserError."""
         self._jobs = [(job, _tls(job)) for job in config.scrape]
         self._submit = submit
         self._said_s: dict[str, float] = {}
