@@ -130,9 +130,14 @@ class Deployment:
 
     def _files(self, policy: Policy, setup: Setup) -> tuple[dict[str, Path], Path | None]:
         """Of each version, with the one that has most traffic first, and of the fallback."""
-        weights = policy.versions.weights or {self.source.default_version: 1}
+        weights = policy.versions.weights or {self.settings.default_version: 1}
+        if weights.get(shadow := policy.versions.shadow or ""):
+            raise UserError(
+                f"Version {shadow} has all traffic, so it cannot be the shadow. "
+                "Give another version a weight in policy.versions.weights."
+            )
         names = sorted(weights, key=lambda name: -weights[name])
-        names += [policy.versions.shadow] if policy.versions.shadow else []
+        names += [shadow] if shadow else []
         if len(set(names)) > MAX_VERSIONS:
             raise UserError(f"At most {MAX_VERSIONS} versions can be loaded. Unload one.")
         loaded = {name: driver.plan.spec.path for name, driver in self.intake.drivers.items()}
@@ -206,7 +211,7 @@ class Deployment:
 
     def _with_traffic(self, policy: Policy) -> set[str]:
         weights = policy.versions.weights
-        return {name for name in weights if weights[name]} or {self.source.default_version}
+        return {name for name in weights if weights[name]} or {self.settings.default_version}
 
     def _replicas_named(self, name: str, error: type[UserError]) -> list[tuple[Driver, int]]:
         replicas = [(d, r) for d in self.intake.drivers.values() for r in d.replicas.values()]

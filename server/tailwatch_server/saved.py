@@ -19,7 +19,7 @@ from tailwatch.config import Serve
 from tailwatch.control import Setup, problems
 from tailwatch.errors import UserError
 from tailwatch.policy import Policy
-from tailwatch_server.catalog import Entry
+from tailwatch_server.catalog import Entry, Source, _newness
 
 # Tables whose entries make sense only together, and so are never mixed from both sides.
 WHOLE = {"versions"}
@@ -31,6 +31,9 @@ class Saved(BaseModel, frozen=True):
     revision: int
     configured: dict[str, Any]
     live: dict[str, Any]
+    # What served when `versions` was changed live without weights. The candidate of a trial has a
+    # higher number, and a restart must not promote it, during the trial or after it.
+    pinned: str | None = None
 
 
 class Live(BaseModel, frozen=True):
@@ -57,7 +60,11 @@ class LiveSettings:
         self.unsaved: str | None = None
         self._name = entry.name
         self._configured = live = _configured(entry)
+        self._pinned: str | None = None
         if saved := self._read():
+            edited = saved.configured["policy"]["versions"] != live["policy"]["versions"]
+            if not edited and saved.pinned in entry.source.versions():
+                self._pinned = saved.pinned
             live = reconcile(saved.configured, self._configured, saved.live)
             self._drop_missing_versions(live, entry)
             self.revision = saved.revision + (live != saved.live)
@@ -67,9 +74,16 @@ class LiveSettings:
         except ValidationError as error:
             raise self.blamed(UserError(f"Bad setting: {problems(error.errors())}.")) from None
         self.policy, self.setup = valid.policy, valid.setup
+        newest = _newest(entry.source, but=self.policy.versions.shadow)
+        self.default_version = self._pinned or newest
+        if self.default_version != newest:
+            log.warning(
+                "%s keeps serving version %s. To serve %s, give it a weight or delete %s",
+                *(self._name, self.default_version, newest, self.path),
+            )
         if self._kept:
             log.info("%s keeps its live %s, from %s", self._name, ", ".join(self._kept), self.path)
-        if saved and (saved.configured, saved.live) != (self._configured, live):
+        if saved and saved != self._saved():
             self._write()
 
     def blamed(self, error: UserError) -> UserError:
@@ -78,6 +92,8 @@ class LiveSettings:
         return UserError(f"{error}{cure}") if self._kept else error
 
     async def save(self, policy: Policy, setup: Setup) -> None:
+        if policy.versions != self.policy.versions:
+            self._pinned = None if policy.versions.weights else self.default_version
         self.policy, self.setup = policy, setup
         self.revision += 1
         await asyncio.to_thread(self._write)
@@ -88,9 +104,19 @@ class LiveSettings:
     def _drop_missing_versions(self, live: dict[str, Any], entry: Entry) -> None:
         versions, configured = live["policy"]["versions"], self._configured["policy"]["versions"]
         gone = {*versions["weights"], versions["shadow"]} - {None, *entry.source.versions()}
-        if gone and versions != configured:
-            log.warning("%s no longer has version %s; the config applies.", self._name, min(gone))
+        only_shadow = set(entry.source.versions()) == {versions["shadow"]}
+        if (gone or only_shadow) and versions != configured:
+            lost = f"version {min(gone)}" if gone else "a version besides its shadow"
+            log.warning("%s no longer has %s; the config applies.", self._name, lost)
             live["policy"]["versions"] = configured
+
+    def _saved(self) -> Saved:
+        return Saved(
+            revision=self.revision,
+            configured=self._configured,
+            live=self.dump(),
+            pinned=self._pinned,
+        )
 
     def _read(self) -> Saved | None:
         try:
@@ -105,12 +131,11 @@ class LiveSettings:
 
     def _write(self) -> None:
         """A full or read-only disk must not keep an operator from fixing a server."""
-        saved = Saved(revision=self.revision, configured=self._configured, live=self.dump())
         draft = self.path.with_suffix(".draft")
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with draft.open("w") as file:
-                file.write(saved.model_dump_json(indent=2) + "\n")
+                file.write(self._saved().model_dump_json(indent=2) + "\n")
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(self.path)
@@ -120,6 +145,12 @@ class LiveSettings:
                 f"Cannot write {self.path}: {error.strerror}. Choose another --state-dir."
             )
             log.warning("The change will not survive a restart. %s", self.unsaved)
+
+
+def _newest(source: Source, but: str | None) -> str:
+    if source.default_version != but:
+        return source.default_version
+    return max(source.versions().keys() - {but}, key=_newness, default=source.default_version)
 
 
 def _configured(entry: Entry) -> dict[str, Any]:
