@@ -15,6 +15,7 @@ from tailwatch_server.catalog import Entry
 from tailwatch_server.compatibility import mismatch
 from tailwatch_server.driver import Driver
 from tailwatch_server.fallback import FallbackModel
+from tailwatch_server.fallback_file import FallbackFile
 from tailwatch_server.features.cache import FeatureCache
 from tailwatch_server.intake import Intake
 from tailwatch_server.outcomes import Outcomes
@@ -39,6 +40,7 @@ class Deployment:
         self._entry, self._serve, self._telemetry = entry, serve, telemetry
         self._looked_up = [features.input] if features else []
         self._limiter = RateLimiter()
+        self._fallback_file = FallbackFile(self.name, self.source, self._looked_up)
         self.started = asyncio.Event()
         self._changing = False
 
@@ -46,13 +48,14 @@ class Deployment:
         """Requests are served from the first warm replica on. This returns when all are warm."""
         policy, setup = self.settings.policy, self.settings.setup
         try:
-            files, fallback_file = self._files(policy, setup)
+            files = self._files(policy)
             drivers = {name: self._load(name, file, policy, setup) for name, file in files.items()}
             self.intake.route(drivers, policy)
-            self.ends.fallback_model = await self._fallback(fallback_file)
+            self.ends.fallback_model = await self._fallback(policy, setup, drivers)
             for driver in drivers.values():
                 await driver.first_replica()
-            self._check_fit(policy, drivers, self.ends.fallback_model, force=True)
+            self._check_fit(policy, drivers, force=True)
+            self.ends.fallback_model = await self._fallback(policy, setup, drivers)
             self.started.set()
             await _warm(drivers.values())
         except UserError as error:
@@ -70,7 +73,10 @@ class Deployment:
                 f"The settings are at revision {self.settings.revision}, not {revision}. "
                 "Read them again before you change them."
             )
-        self._files(policy, setup)
+        self._files(policy)
+        held, needed = self._fallback_wanted(policy, setup)
+        if needed and not held:
+            self._fallback_file.require(setup.fallback_model)
         for name in set(policy.isolated) - set(self.settings.policy.isolated):
             self._replicas_named(name, UserError)
 
@@ -79,7 +85,7 @@ class Deployment:
         await self.started.wait()
         self.check(revision, policy, setup)
         async with self._alone():
-            files, fallback_file = self._files(policy, setup)
+            files = self._files(policy)
             old, resources = self.intake.drivers, _resources(setup)
             drivers = {
                 name: old[name]
@@ -90,9 +96,9 @@ class Deployment:
             fresh = set(drivers.values()) - set(old.values())
             try:
                 async with asyncio.timeout(self._serve.load_timeout_s):
-                    fallback = await self._fallback(fallback_file)
                     await _warm(fresh)
-                self._check_fit(policy, drivers, fallback, force)
+                    self._check_fit(policy, drivers, force)
+                    fallback = await self._fallback(policy, setup, drivers)
             except BaseException as error:
                 for driver in fresh:
                     self.running[driver].cancel()
@@ -128,8 +134,8 @@ class Deployment:
         finally:
             self._changing = False
 
-    def _files(self, policy: Policy, setup: Setup) -> tuple[dict[str, Path], Path | None]:
-        """Of each version, with the one that has most traffic first, and of the fallback."""
+    def _files(self, policy: Policy) -> dict[str, Path]:
+        """Of each version, with the one that has most traffic first."""
         weights = policy.versions.weights or {self.settings.default_version: 1}
         if weights.get(shadow := policy.versions.shadow or ""):
             raise UserError(
@@ -142,15 +148,7 @@ class Deployment:
             raise UserError(f"At most {MAX_VERSIONS} versions can be loaded. Unload one.")
         loaded = {name: driver.plan.spec.path for name, driver in self.intake.drivers.items()}
         # What is loaded stays usable if its file is removed.
-        held = self.ends.fallback_model
-        same = held and setup.fallback_model == self.settings.setup.fallback_model
-        fallback = held.file if held and same else self.source.fallback(setup.fallback_model)
-        if policy.fallback.enabled and not fallback:
-            raise UserError(
-                "There is no fallback model to enable. Put fallback.onnx in the model's folder, "
-                "or name one with fallback_model."
-            )
-        return {name: loaded.get(name) or self.source.version(name) for name in names}, fallback
+        return {name: loaded.get(name) or self.source.version(name) for name in names}
 
     def _load(self, version: str, file: Path, policy: Policy, setup: Setup) -> Driver:
         suffix = "" if version == self.source.own_version else f"@{version}"
@@ -170,19 +168,23 @@ class Deployment:
         self.running[driver].add_done_callback(lambda _: self.running.pop(driver))
         return driver
 
-    async def _fallback(self, file: Path | None) -> FallbackModel | None:
-        held = self.ends.fallback_model
-        if file is None or (held and held.file == file):
-            return held if file else None
-        return await asyncio.to_thread(FallbackModel, self.name, file, self._looked_up)
+    def _fallback_wanted(self, policy: Policy, setup: Setup) -> tuple[FallbackModel | None, bool]:
+        """The loaded fallback if it may stay, and whether the settings need one."""
+        if setup.fallback_model == self.settings.setup.fallback_model:
+            return self.ends.fallback_model, policy.fallback.enabled
+        return None, policy.fallback.enabled or setup.fallback_model is not None
 
-    def _check_fit(
-        self,
-        policy: Policy,
-        drivers: dict[str, Driver],
-        fallback: FallbackModel | None,
-        force: bool,
-    ) -> None:
+    async def _fallback(
+        self, policy: Policy, setup: Setup, drivers: dict[str, Driver]
+    ) -> FallbackModel | None:
+        held, needed = self._fallback_wanted(policy, setup)
+        model = next(iter(drivers.values())).signature
+        fallback = await self._fallback_file.choose(setup.fallback_model, held, needed, model)
+        if policy.fallback.enabled:
+            self._fallback_file.check_fit(fallback, model)
+        return fallback
+
+    def _check_fit(self, policy: Policy, drivers: dict[str, Driver], force: bool) -> None:
         """Whatever begins to get the callers' requests must be able to answer them."""
         signatures = {name: each.signature for name, each in drivers.items() if each.signature}
         first = next(iter(signatures.values()))
@@ -204,10 +206,6 @@ class Deployment:
                     f"{(before or first).version}: {problem}. "
                     "Give it the weight 0, or give it all traffic with `force`."
                 )
-        if not (fallback and policy.fallback.enabled):
-            return
-        if problem := mismatch(first, fallback.signature, self._looked_up):
-            raise UserError(f"{fallback.file} cannot stand in for the model: {problem}.")
 
     def _with_traffic(self, policy: Policy) -> set[str]:
         weights = policy.versions.weights
