@@ -193,6 +193,12 @@ class Deployment:
         for name, signature in signatures.items():
             if not set(self._looked_up) <= {spec.name for spec in signature.inputs}:
                 raise UserError(f"Version {name} has no input {self._looked_up[0]!r} for features.")
+            old = None if force else self.intake.drivers.get(name)
+            if old and old.signature and (problem := mismatch(old.signature, signature)):
+                raise UserError(
+                    f"The file of version {name} has changed, and cannot take today's requests: "
+                    f"{problem}. Put the old file back, or load the new one with `force`."
+                )
             if name not in self._with_traffic(policy) - had_traffic:
                 continue
             # With no traffic to go by, it is enough that one can take the other's requests.
