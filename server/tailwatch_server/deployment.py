@@ -9,7 +9,7 @@ from tailwatch.config import Serve
 from tailwatch.control import Resources, Setup
 from tailwatch.errors import Conflict, NotFound, UserError
 from tailwatch.policy import Policy
-from tailwatch.scheduling.limiter import RateLimiter
+from tailwatch.scheduling.limiter import Prepaid
 from tailwatch.scheduling.messages import RestartAsked
 from tailwatch_server.catalog import Entry
 from tailwatch_server.compatibility import mismatch
@@ -39,7 +39,6 @@ class Deployment:
         self.running: dict[Driver, asyncio.Task[None]] = {}  # Also those that warm up or drain.
         self._entry, self._serve, self._telemetry = entry, serve, telemetry
         self._looked_up = [features.input] if features else []
-        self._limiter = RateLimiter()
         self._fallback_file = FallbackFile(self.name, self.source, self._looked_up)
         self.started = asyncio.Event()
         self._changing = False
@@ -163,7 +162,7 @@ class Deployment:
             self._looked_up,
             token.get_secret_value() if token else None,
         )
-        driver = Driver(plan, policy, self._limiter, self.ends)
+        driver = Driver(plan, policy, Prepaid(), self.ends)
         self.running[driver] = asyncio.create_task(driver.run())
         self.running[driver].add_done_callback(lambda _: self.running.pop(driver))
         return driver

@@ -7,6 +7,8 @@ from functools import partial
 
 from tailwatch.conventions import NS_PER_MS
 from tailwatch.policy import Policy
+from tailwatch.scheduling.limiter import RateLimiter
+from tailwatch.scheduling.messages import ShedReason
 from tailwatch.scheduling.splitter import Splitter
 from tailwatch_server.backlog import BEHIND_NS, TOO_BUSY, UPLOAD_BYTES, Backlog
 from tailwatch_server.driver import Driver
@@ -26,6 +28,7 @@ class Intake:
         self.drivers: dict[str, Driver] = {}
         self._ends, self._features = ends, features
         self._calls = 0
+        self._limiter = RateLimiter()
 
     def route(self, drivers: dict[str, Driver], policy: Policy) -> None:
         """From now on. The first driver is the default version's."""
@@ -34,6 +37,7 @@ class Intake:
         self._shadows = policy.versions.shadow is not None
         self._backlog = Backlog(policy)
         self._caches = policy.fallback.cached_reply
+        self._limit = policy.rate_limit if policy.rate_limit.per_s else None
 
     def infer(self, call: Call, version: str, client: Hashable, direct: bool = False) -> None:
         """`version` is empty, or one that is loaded."""
@@ -56,6 +60,12 @@ class Intake:
             self._ends.reject(call, error_reply(error.status, str(error)), driver.version)
             return
         request = Pending(call, checked, client, direct, len(call.body))
+        # Here and not in the scheduler, which hears of a request only after its features' fetch.
+        if self._limit and not self._limiter.allows(client, self._limit, time.monotonic_ns()):
+            assert driver.signature
+            request.arrived_ns, request.queue_depth = time.monotonic_ns(), driver.scheduler.waiting
+            self._ends.shed(request, driver.signature, ShedReason.RATE_LIMITED, False)
+            return
         if self._caches:
             request.cache_key = cache_key(driver.version, checked.job, self._key(request) or "")
         if checked.missing:
