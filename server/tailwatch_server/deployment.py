@@ -50,11 +50,11 @@ class Deployment:
             files = self._files(policy)
             drivers = {name: self._load(name, file, policy, setup) for name, file in files.items()}
             self.intake.route(drivers, policy)
-            self.ends.fallback_model = await self._fallback(policy, setup, drivers)
+            await self._start_fallback(drivers)
             for driver in drivers.values():
                 await driver.first_replica()
             self._check_fit(policy, drivers, force=True)
-            self.ends.fallback_model = await self._fallback(policy, setup, drivers)
+            await self._start_fallback(drivers)  # Now that it is known what it must fit.
             self.started.set()
             await _warm(drivers.values())
         except UserError as error:
@@ -105,15 +105,7 @@ class Deployment:
                     raise UserError("Loading took too long. Raise serve.load_timeout_s.") from None
                 raise
             self.ends.fallback_model = fallback
-            self.ends.change(policy)
-            if self.features:
-                self.features.configure(policy.feature_cache)
-            self.intake.route(drivers, policy)
-            for driver in {*old.values(), *drivers.values()}:
-                if driver in drivers.values():
-                    driver.change(policy)
-                else:
-                    driver.retire()
+            self._apply(policy, drivers)
             await self.settings.save(policy, setup)
 
     async def restart(self, revision: int, instance: str) -> None:
@@ -122,6 +114,33 @@ class Deployment:
             for driver, index in self._replicas_named(instance, NotFound):
                 driver.tell(RestartAsked(index))
             await self.settings.save(self.settings.policy, self.settings.setup)
+
+    async def _start_fallback(self, drivers: dict[str, Driver]) -> None:
+        """A live change to a fallback that has since gone bad must not keep the model down."""
+        settings = self.settings
+        await asyncio.sleep(0)  # A driver takes changes only once it runs.
+        while True:
+            try:
+                fallback = await self._fallback(settings.policy, settings.setup, drivers)
+            except UserError as error:
+                settings.give_up(error, "policy.fallback.enabled", "setup.fallback_model")
+                self.ends.fallback_model = None
+                self._apply(settings.policy, drivers)
+            else:
+                self.ends.fallback_model = fallback
+                return
+
+    def _apply(self, policy: Policy, drivers: dict[str, Driver]) -> None:
+        old = self.intake.drivers
+        self.ends.change(policy)
+        if self.features:
+            self.features.configure(policy.feature_cache)
+        self.intake.route(drivers, policy)
+        for driver in {*old.values(), *drivers.values()}:
+            if driver in drivers.values():
+                driver.change(policy)
+            else:
+                driver.retire()
 
     @asynccontextmanager
     async def _alone(self) -> AsyncIterator[None]:

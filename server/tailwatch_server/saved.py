@@ -9,6 +9,7 @@ import hashlib
 import logging
 import os
 import socket
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -67,13 +68,9 @@ class LiveSettings:
                 self._pinned = saved.pinned
             live = reconcile(saved.configured, self._configured, saved.live)
             self._drop_missing_versions(live, entry)
-            self.revision = saved.revision + (live != saved.live)
-        self._kept = differences(self._configured, live)
-        try:
-            valid = Live.model_validate(live)
-        except ValidationError as error:
-            raise self.blamed(UserError(f"Bad setting: {problems(error.errors())}.")) from None
-        self.policy, self.setup = valid.policy, valid.setup
+        self._adopt(live)
+        if saved:
+            self.revision = saved.revision + (self.dump() != saved.live)
         newest = _newest(entry.source, but=self.policy.versions.shadow)
         self.default_version = self._pinned or newest
         if self.default_version != newest:
@@ -85,6 +82,15 @@ class LiveSettings:
             log.info("%s keeps its live %s, from %s", self._name, ", ".join(self._kept), self.path)
         if saved and saved != self._saved():
             self._write()
+
+    def give_up(self, error: UserError, *suspects: str) -> None:
+        """At start: the first of these keys that is live returns to the config. Or this raises."""
+        key = next((key for key in suspects if key in self._kept), None)
+        if key is None:
+            raise error
+        self._adopt(self._dropped(self.dump(), key, str(error)))
+        self.revision += 1
+        self._write()
 
     def blamed(self, error: UserError) -> UserError:
         """An error at start, which a saved setting may have caused."""
@@ -100,6 +106,24 @@ class LiveSettings:
 
     def dump(self) -> dict[str, Any]:
         return Live(policy=self.policy, setup=self.setup).model_dump(mode="json")
+
+    def _adopt(self, live: dict[str, Any]) -> None:
+        """Live keys that clash with today's config give way, as few of them as will do."""
+        while errors := _errors(live):
+            place = ".".join(map(str, errors[0]["loc"][:2]))
+            keys = [key for key in _live_keys(self._configured, live) if key.startswith(place)]
+            why = f"Bad setting: {problems(errors[:1])}."
+            if not keys:
+                raise UserError(why)
+            key = min(keys, key=lambda key: len(_errors(_reverted(live, self._configured, key))))
+            live = self._dropped(live, key, why)
+        valid = Live.model_validate(live)
+        self.policy, self.setup = valid.policy, valid.setup
+        self._kept = differences(self._configured, live)
+
+    def _dropped(self, live: dict[str, Any], key: str, why: str) -> dict[str, Any]:
+        log.warning("%s drops its live %s; the config applies. %s", self._name, key, why)
+        return _reverted(live, self._configured, key)
 
     def _drop_missing_versions(self, live: dict[str, Any], entry: Entry) -> None:
         versions, configured = live["policy"]["versions"], self._configured["policy"]["versions"]
@@ -160,6 +184,28 @@ def _configured(entry: Entry) -> dict[str, Any]:
     policy["scaling"]["replicas"] = settings.policy.scaling.replicas or settings.replicas
     setup = settings.model_dump(mode="json", include=set(Setup.model_fields))
     return {"policy": policy, "setup": setup}
+
+
+def _errors(live: dict[str, Any]) -> list[Any]:
+    try:
+        Live.model_validate(live)
+    except ValidationError as error:
+        return error.errors()
+    return []
+
+
+def _live_keys(configured: dict[str, Any], live: dict[str, Any]) -> list[str]:
+    paths = (key.split(".") for key in differences(configured, live))
+    return [".".join(path[:2] if path[1] in WHOLE else path) for path in paths]
+
+
+def _reverted(live: dict[str, Any], configured: dict[str, Any], key: str) -> dict[str, Any]:
+    *tables, last = key.split(".")
+    result = table = deepcopy(live)
+    for name in tables:
+        table, configured = table[name], configured[name]
+    table[last] = configured[last]
+    return result
 
 
 def reconcile(then: Any, now: Any, live: Any, key: str = "") -> Any:
