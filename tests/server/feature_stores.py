@@ -1,17 +1,15 @@
 """Real feature stores on loopback, with one interface."""
 
-import os
-import shutil
 import signal
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-import pytest
 import redis
 
 from tests.support.processes import free_port, running, wait_for
+from tests.support.programs import program
 
 SECRET = "s3cret-word"
 
@@ -46,11 +44,10 @@ class RedisStore:
 
 @contextmanager
 def redis_store(folder):
-    if not (program := shutil.which("redis-server") or shutil.which("valkey-server")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs redis-server")
+    server = program("redis-server", "valkey-server")
     port = free_port()
     flags = ["--bind", "127.0.0.1", "--port", port, "--requirepass", SECRET, "--save", ""]
-    with running(program, *flags, "--logfile", "log", cwd=folder) as process:
+    with running(server, *flags, "--logfile", "log", cwd=folder) as process:
         store = RedisStore(process, port)
         with store.client:
             wait_for(store.is_up)
