@@ -53,6 +53,10 @@ def state_folder(serve: Serve, port: int) -> Path:
 
 
 class LiveSettings:
+    policy: Policy
+    setup: Setup
+    _kept: list[str]  # The keys whose live value differs from the config at start.
+
     def __init__(self, entry: Entry, folder: Path) -> None:
         # Another model that is later served under the same name must not inherit these.
         digest = hashlib.sha256(os.fsencode(entry.source.path)).hexdigest()[:8]
