@@ -9,7 +9,7 @@ nobody can say when its total was reached. A total that falls within a run was r
 from tailwatch.conventions import NS_PER_S
 from tailwatch_store.schema import ORIGIN
 
-YOUNG_NS = 150 * NS_PER_S
+YOUNG_NS = 150 * NS_PER_S  # A series that is first seen at this age is counted from its start.
 SHOWN = f'name, "time", {", ".join(ORIGIN)}, unit, attributes'
 SERIES = f"name, type, temporality, {', '.join(ORIGIN)}, attributes, resource, scope"
 RUN = f"run AS (PARTITION BY {SERIES}, run_ns ORDER BY time_ns, seq)"

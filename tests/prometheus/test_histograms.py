@@ -82,6 +82,13 @@ def test_counts(store, exports, requests):
     assert follow(store)["weight"].sum() == requests
 
 
+@pytest.mark.parametrize("starts_s", [(10, 20, 30), (10, 10, 10)])
+def test_a_point_that_starts_at_its_own_time_is_no_lifetime_total(store, starts_s):
+    for start_s, second, count in zip(starts_s, (10, 20, 30), (5000, 5007, 5010), strict=True):
+        store.add(point(start_s, second, count))
+    assert follow(store)["weight"].sum() == 10
+
+
 SECONDS = range(10, 300)
 TRACED = {  # The seconds in which traced requests ended, and what is left of the 2,900.
     "all are traced": ([*SECONDS] * 10, 0),

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tailwatch.conventions import NS_PER_S
+from tailwatch_store.metric_views import YOUNG_NS
 
 Numbers = NDArray[np.float64]
 
 LONGEST_GAP_NS = 900 * NS_PER_S  # Of a longer silence, nobody can say when its requests ended.
-YOUNG_NS = 150 * NS_PER_S  # A series that is first seen at this age is counted from its start.
 MOST_RUNS = 64  # Workers of one replica may share a series, and differ only in their starts.
 FINEST_SCALE = 3  # Buckets 9% wide.
 LONGEST_MS = 86_400_000.0
@@ -88,12 +88,17 @@ class Series:
             from_ns = min(start_ns or newest_ns or time_ns, time_ns)
             return Interval(max(from_ns, time_ns - LONGEST_GAP_NS), time_ns, counts)
 
+        if start_ns >= time_ns:
+            # The start is unknown. The next point either says so too, or starts here.
+            self._runs[start_ns], start_ns = (time_ns, counts), 0
+        elif start_ns:
+            self._runs.pop(0, None)
         last_ns, last = self._runs.get(start_ns, (0, None))
         if time_ns <= last_ns:
             return None  # It was overtaken, so its requests are counted.
         self._runs.pop(start_ns, None)
         self._runs[start_ns] = time_ns, counts
-        if len(self._runs) > MOST_RUNS:
+        while len(self._runs) > MOST_RUNS:
             del self._runs[next(iter(self._runs))]
 
         if last is not None:
