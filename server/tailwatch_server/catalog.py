@@ -34,7 +34,7 @@ class Source:
                 f"There is no file {path / 'model.onnx' if path.is_dir() else path}. "
                 "Name an ONNX file, or a folder with model.onnx."
             )
-        self.default_version = self.own_version or max(self.versions(), key=_newness)
+        self.default_version = self.own_version or max(self.versions(), key=newness)
 
     def versions(self) -> dict[str, Path]:
         """As the folder is now, so that a version can be added while the server runs."""
@@ -135,7 +135,7 @@ def _model_file(folder: Path) -> Path | None:
     return next(filter(os.path.isfile, (folder / name for name in MODEL_FILES)), None)
 
 
-def _newness(version: str) -> tuple[int, str]:
+def newness(version: str) -> tuple[int, str]:
     numbered = NUMBERED.fullmatch(version)
     return int(numbered[1]) if numbered else -1, version
 

@@ -20,7 +20,7 @@ from tailwatch.config import Serve
 from tailwatch.control import Setup, problems
 from tailwatch.errors import UserError
 from tailwatch.policy import Policy
-from tailwatch_server.catalog import Entry, Source, _newness
+from tailwatch_server.catalog import Entry, Source, newness
 
 # Tables whose entries make sense only together, and so are never mixed from both sides.
 WHOLE = {"versions"}
@@ -178,7 +178,7 @@ class LiveSettings:
 def _newest(source: Source, but: str | None) -> str:
     if source.default_version != but:
         return source.default_version
-    return max(source.versions().keys() - {but}, key=_newness, default=source.default_version)
+    return max(source.versions().keys() - {but}, key=newness, default=source.default_version)
 
 
 def _configured(entry: Entry) -> dict[str, Any]:
