@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import sys
 import time
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -65,10 +66,16 @@ class PythonModel:
         except ValueError as error:
             raise BadRequest(f"The model refused the input: {one_line(error)}.") from None
         except Exception as error:
+            kind = type(error).__name__
             if type(error) not in self._logged:
                 self._logged.add(type(error))
-                log.exception("%s failed. Further errors of this type are not logged.", self._file)
-            kind = type(error).__name__
+                # Not its message, which may quote the request.
+                log.error(
+                    "%s raised %s. Further errors of this type are not logged.\n%s",
+                    self._file,
+                    kind,
+                    "".join(traceback.format_tb(error.__traceback__)).rstrip(),
+                )
             raise ModelFailed(f"The model failed: {kind}: {one_line(error)}.") from None
         return _in_order(tensors, self.outputs, "result")
 
