@@ -1,11 +1,14 @@
 """Child processes that never outlive their parent."""
 
+import fcntl
 import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -35,6 +38,37 @@ def stop_children(children: Iterable[BaseProcess]) -> None:
         child.join(STOP_GRACE_S)
         child.kill()
         child.join()
+
+
+def kill_with_descendants(child: BaseProcess) -> None:
+    """SIGKILL for the child, and for all that it started and that stayed in its process group."""
+    assert child.pid
+    child.kill()
+    with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of zombies.
+        os.killpg(child.pid, signal.SIGKILL)
+    child.join()
+
+
+def live_as_long_as_parent() -> None:
+    """For a child with nothing to save: it ignores SIGTERM, and its group dies with the parent.
+
+    systemd sends SIGTERM to every process at once, while the parent still needs this one.
+    """
+    # Not SIG_IGN, which the programs that it runs would inherit.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.siginterrupt(signal.SIGTERM, False)
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+    if sys.platform == "linux":
+        # The kernel sends the signal when the parent's end of this pipe closes, so it needs no
+        # GIL. PR_SET_PDEATHSIG would reach one process only, and follows a thread of the parent.
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        pipe = parent.sentinel
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+        if not parent.is_alive():
+            raise SystemExit(1)
 
 
 def start_logging() -> None:

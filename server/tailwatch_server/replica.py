@@ -9,10 +9,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from tailwatch.children import live_as_long_as_parent
 from tailwatch.errors import UserError
 from tailwatch_server.cores import take_turns_on_one_core
 from tailwatch_server.protocol import Job, Reply, Signature
-from tailwatch_server.workers import frame, receive
+from tailwatch_server.workers import frame, keep_from_descendants, receive
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -54,6 +55,8 @@ class Done(Struct, tag=True):
 
 def run_replica(channel: socket.socket, spec: ReplicaSpec) -> None:
     """Send `Ready` or `Broken`, then a `Done` for each `list[Job]`, in order."""
+    live_as_long_as_parent()
+    keep_from_descendants(channel)
     with suppress(ConnectionError):
         try:
             _isolate(spec)

@@ -5,6 +5,7 @@ Messages are MessagePack, each behind its length, over a socket pair that the ev
 
 import asyncio
 import logging
+import os
 import socket
 import struct
 import time
@@ -15,7 +16,7 @@ from typing import Any, cast
 
 import msgspec
 
-from tailwatch.children import start_child
+from tailwatch.children import kill_with_descendants, start_child
 
 LENGTH = struct.Struct("<Q")
 # A child that keeps dying before it is marked healthy is started again ever more slowly.
@@ -38,6 +39,17 @@ def receive(channel: socket.socket, kind: Any) -> Iterator[Any]:
             (length,) = LENGTH.unpack(head)
             if len(body := stream.read(length)) == length:
                 yield decoder.decode(body)
+
+
+def keep_from_descendants(channel: socket.socket) -> None:
+    """The child's side: a copy in a process that it starts would hide its death from the front."""
+
+    def close() -> None:
+        if channel.fileno() >= 0:
+            os.close(channel.detach())  # `close` would wait for the reader in `receive`.
+
+    channel.set_inheritable(False)
+    os.register_at_fork(after_in_child=close)
 
 
 class Worker(asyncio.Protocol):
@@ -146,5 +158,4 @@ class Worker(asyncio.Protocol):
 
 def _end(child: BaseProcess, grace_s: float) -> None:
     child.join(grace_s)
-    child.kill()
-    child.join()
+    kill_with_descendants(child)
