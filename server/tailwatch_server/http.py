@@ -17,7 +17,7 @@ import httptools
 from tailwatch.conventions import NS_PER_S
 from tailwatch_server.cores import take_turns_on_one_core
 from tailwatch_server.exchange import Exchange as Exchange
-from tailwatch_server.protocol import error_body
+from tailwatch_server.protocol import error_body, error_reply
 from tailwatch_server.sockets import accept, unread_ns
 
 MAX_HEAD_BYTES = 64 << 10
@@ -32,6 +32,8 @@ UNREPEATABLE = frozenset((b"transfer-encoding", b"expect", b"traceparent"))
 # Sockets are read in the order in which their data came. So after one that has not waited, the
 # kernel is not asked about the next few.
 PUNCTUAL_FOR_NS = 500_000
+LAST_WORDS_S = 0.5
+STOPPING = error_reply(503, "The server is stopping. Send the request again.")
 
 
 class Refused(Exception):
@@ -62,7 +64,15 @@ class Front:
                         connection.transport.abort()
 
     async def drain(self, within_s: float) -> None:
-        """Let requests in progress end, then close every connection."""
+        """Let requests in progress end, refuse those that do not, and close every connection."""
+        await self._close_when_answered(within_s)
+        for exchange in [e for each in self.connections for e in each.pending if not e.response]:
+            exchange.answer(STOPPING)
+        await self._close_when_answered(LAST_WORDS_S)
+        for connection in list(self.connections):
+            connection.transport.abort()
+
+    async def _close_when_answered(self, within_s: float) -> None:
         give_up = time.monotonic() + within_s
         while self.connections and time.monotonic() < give_up:
             for connection in list(self.connections):
@@ -71,8 +81,6 @@ class Front:
                 else:
                     connection.transport.close()
             await asyncio.sleep(0.01)
-        for connection in list(self.connections):
-            connection.transport.abort()
 
 
 class Connection(asyncio.Protocol):
