@@ -222,6 +222,19 @@ class Driver:
                 replica.stop()
             self.loaded.set()
 
+    def limit_loading(self, timeout_s: float) -> None:
+        """Replace the replicas that have been loading for longer than this."""
+        for replica in self._local():
+            replica.limit_loading(timeout_s)
+
+    def _local(self) -> list[LocalReplica]:
+        return [each for each in self.replicas.values() if isinstance(each, LocalReplica)]
+
+    def _wake(self) -> None:
+        now_ns = time.monotonic_ns()
+        self._events += [messages.Frozen(r.index) for r in self._local() if r.is_frozen(now_ns)]
+        self.tell(messages.Woke())
+
     def _obey(self, command: messages.Command, now_ns: int) -> None:
         match command:
             case messages.WakeAt(at_ns):
@@ -229,7 +242,7 @@ class Driver:
                     self._timer.cancel()
                 # The loop rounds to milliseconds, and would spin if it rounded down.
                 wait_s = math.ceil((at_ns - now_ns) / NS_PER_MS) / 1000
-                self._timer = self._loop.call_later(wait_s, self.tell, messages.Woke())
+                self._timer = self._loop.call_later(wait_s, self._wake)
             case messages.StartReplica(index):
                 self._start(index)
                 self._isolate(index, self.scheduler.policy)

@@ -28,6 +28,7 @@ from tailwatch_server.saved import state_folder
 from tailwatch_server.telemetry.hub import Telemetry
 
 DRAIN_S = 5
+CHECK_LOADING_EVERY_S = 1
 # Requests leave no cycles, so Python's usual collection after 700 new objects only costs time.
 GC_AFTER_OBJECTS = 20_000
 
@@ -71,6 +72,7 @@ async def _serve(config: Config, entries: list[Entry], listener: socket.socket) 
 
     accepting = asyncio.create_task(front.serve(listener))
     tasks = [accepting, asyncio.create_task(operate()), asyncio.create_task(telemetry.run())]
+    tasks.append(asyncio.create_task(_limit_loading(deployments, serve.load_timeout_s)))
     tasks += [asyncio.create_task(model.features.run()) for model in deployments if model.features]
     try:
         await asyncio.wait([stop, *tasks], return_when=asyncio.FIRST_COMPLETED)
@@ -83,6 +85,14 @@ async def _serve(config: Config, entries: list[Entry], listener: socket.socket) 
     for task in tasks:
         if not task.cancelled():
             task.result()
+
+
+async def _limit_loading(models: list[Deployment], timeout_s: float) -> None:
+    while True:
+        await asyncio.sleep(CHECK_LOADING_EVERY_S)
+        for model in models:
+            for driver in model.running:
+                driver.limit_loading(timeout_s)
 
 
 def _grant() -> Token:

@@ -36,12 +36,17 @@ def status_of(model: "Deployment") -> Status:
         model.settings.policy,
         sum(driver.scheduler.waiting for driver in model.running),
         [
-            ReplicaStatus(r.instance, r.version, r.pid, r.ready, r.outstanding, breaker=r.breaker)
+            ReplicaStatus(r.instance, r.version, r.pid, _is_up(r), r.outstanding, breaker=r.breaker)
             for driver in model.intake.drivers.values()
             for r in _replicas(driver)
         ],
         model.features.status() if model.features else None,
     )
+
+
+def _is_up(replica: ReplicaState) -> bool:
+    """In telemetry a stall must not look like a restart."""
+    return replica.phase != Phase.STARTING
 
 
 def _replicas(driver: Driver) -> list[ReplicaState]:
@@ -60,7 +65,7 @@ def _replicas(driver: Driver) -> list[ReplicaState]:
         state = ReplicaState(
             instance=instance,
             pid=held[best.replica].pid,
-            ready=driver.scheduler.is_up(best.replica),
+            ready=driver.scheduler.is_up(best.replica) and not all(s.stalled for s in slots),
             outstanding=sum(each.outstanding for each in slots),
             version=driver.version,
             phase=Phase.DRAINING if driver.retired else best.phase,

@@ -91,6 +91,8 @@ def chaos(seed):
         simulation.at(sometime(), m.Isolate(luck.choice(replicas), luck.random() < 0.6))
         simulation.at(sometime(), m.RestartAsked(luck.choice(replicas)))
         simulation.at(sometime(), m.WallClock(luck.randrange(180_000) * NS_PER_MS))
+    for _ in range(luck.randint(0, 3)):
+        simulation.at(sometime(), m.Frozen(luck.choice(replicas)))
     if retires := luck.random() < 0.1:
         simulation.at(sometime(), m.Retire())
     simulation.run()

@@ -97,10 +97,14 @@ def test_a_hung_replica_is_replaced(settings, at_ms, outcome, ms):
 
 
 @pytest.mark.parametrize("call_s", [3, 20, 200])
-def test_a_slow_model_is_neither_killed_nor_timed_out(call_s):
+def test_a_slow_model_is_not_killed_and_answers_once_its_pace_is_known(call_s):
     simulation = Simulation(Policy(), service_ms=lambda *_: call_s * 1000)
     simulation.arrive([1 + n * call_s * 1001 for n in range(5)]).run()
-    assert not simulation.lifecycle and not simulation.shed()
+    assert not simulation.lifecycle
+    # Until its first call ends, nothing tells it from a stalled one.
+    assert (
+        list(simulation.outcomes.values()) == [ShedReason.TIMED_OUT if call_s > 10 else 0] + [0] * 4
+    )
 
 
 FALLBACKS = {  # What goes wrong, settings, and how the second of two requests ends, and when.

@@ -14,7 +14,7 @@ ROUND_ROBIN = Policy(routing=Routing.ROUND_ROBIN)
 
 
 def stuck_first_replica():
-    simulation = Simulation(ROUND_ROBIN, 2, lambda replica, *_: 1 if replica else 1000)
+    simulation = Simulation(ROUND_ROBIN, 2, lambda replica, *_: 1 if replica else 400)
     return simulation.arrive(range(1, 30, 5))
 
 

@@ -47,7 +47,7 @@ def test_a_drain_has_a_bound_and_then_moves_the_work():
 
 
 def test_a_restart_waits_for_the_running_batch():
-    simulation = Simulation(scaling(), 1, lambda *_: 50).arrive([1, 2])
+    simulation = Simulation(scaling(), 2, lambda *_: 50).arrive([1, 2, 3])
     simulation.at(10, m.RestartAsked(0)).run()
     assert simulation.lifecycle == [(51, m.RestartReplica(0))] and not simulation.shed()
 

@@ -23,6 +23,7 @@ class Board:
         self.replicas: dict[int, Replica] = {}
         self.active: list[Replica] = []
         self.idle: list[Replica] = []  # The active ones with no batch, longest idle first.
+        self.stalled: list[Replica] = []  # Those whose requests may yet move to another.
         self.unsettled = True  # Something has changed who should be active.
 
         self.tickets: dict[int, Ticket] = {}  # Waiting or running.

@@ -29,7 +29,7 @@ class Dispatcher:
         board = self._board
         self.batcher.configure()
         self.hedges = board.policy.hedging.budget_ratio > 0
-        self._soonest_hung_ns = health.soonest_hung_ns(board)
+        self._look_after_ns = min(health.soonest_hung_ns(board), health.PASS_OVER_FLOOR_NS)
         if board.policy.routing is not self._routing:
             self._routing = board.policy.routing
             self.router = ROUTERS[self._routing](board)
@@ -67,6 +67,10 @@ class Dispatcher:
 
     def hedge(self, now_ns: int) -> None:
         for replica, batch in self._hedger.due(now_ns):
+            self._start(replica, batch, now_ns, hedge=True)
+
+    def rescue(self, now_ns: int) -> None:
+        for replica, batch in self._hedger.rescues(now_ns):
             self._start(replica, batch, now_ns, hedge=True)
 
     def finish(self, replica: Replica, failed: Sequence[int], now_ns: int) -> None:
@@ -139,7 +143,7 @@ class Dispatcher:
         board = self._board
         requests = []
         rows = values = 0
-        look_at_ns = now_ns + self._soonest_hung_ns
+        look_at_ns = now_ns + self._look_after_ns
         for ticket in batch:
             requests.append(ticket.request)
             rows += ticket.rows

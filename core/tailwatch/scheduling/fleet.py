@@ -38,6 +38,7 @@ TRANSITIONS = {
     (Phase.SERVING, Step.DISMISSED): Phase.DRAINING,
     (Phase.SERVING, Step.DIED): Phase.STARTING,
 }
+WARM = Phase.SERVING, Phase.SPARE
 
 
 def _step(replica: Replica, step: Step) -> None:
@@ -46,11 +47,11 @@ def _step(replica: Replica, step: Step) -> None:
 
 def _unfitness(replica: Replica) -> int:
     """Only the fittest get work, so the last replicas are never out of service."""
-    return 2 * replica.isolated + (replica.breaker.state is BreakerState.OPEN)
+    return 2 * replica.isolated + (replica.breaker.state is BreakerState.OPEN or replica.stalled)
 
 
 def _keep_first(replica: Replica) -> tuple[bool, int, bool, int]:
-    cold = replica.phase not in (Phase.SERVING, Phase.SPARE)
+    cold = replica.phase not in WARM
     return cold, _unfitness(replica), replica.phase is not Phase.SERVING, replica.index
 
 
@@ -58,6 +59,9 @@ class Fleet:
     def __init__(self, board: Board, replicas: int, remote_slots: Sequence[int]) -> None:
         self.retire_by_ns = NEVER
         self._board = board
+        # The only warm replica, from when its restart is asked for until it is warm again.
+        self._renewing: Replica | None = None
+        self._awaits_stand_in = False
         board.replicas.update({index: Replica(index, index) for index in range(replicas)})
         numbers = itertools.count(FIRST_REMOTE)
         for node, slots in enumerate(remote_slots, FIRST_REMOTE):
@@ -84,6 +88,12 @@ class Fleet:
         replica.drain_by_ns = min(replica.drain_by_ns, self._drained_ns(now_ns))
         _step(replica, Step.DISMISSED)
 
+    def renew(self, replica: Replica, now_ns: int) -> None:
+        if replica.is_local and replica.phase in WARM and not self._has_warm_peer(replica):
+            self._renewing, self._awaits_stand_in = replica, True
+        else:
+            self.dismiss(replica, now_ns, comes_back=True)
+
     def retire(self, now_ns: int) -> None:
         self.retire_by_ns = min(self.retire_by_ns, self._drained_ns(now_ns))
 
@@ -91,6 +101,10 @@ class Fleet:
         """Brings the replicas in line with what is wanted, and lists those that get work."""
         board = self._board
         if self.retire_by_ns == NEVER:
+            if self._renewing:
+                self._go_on_renewing(self._renewing, now_ns)
+            if self._renewing:
+                wanted = max(wanted, 2)
             self._resize(wanted + board.policy.scaling.spares, now_ns)
         else:
             self._wind_down(now_ns)
@@ -98,6 +112,21 @@ class Fleet:
             self._tend(replica, now_ns)
         self._assign(wanted)
         board.unsettled = False
+
+    def _has_warm_peer(self, replica: Replica) -> bool:
+        return any(r is not replica and r.phase in WARM for r in self._board.replicas.values())
+
+    def _go_on_renewing(self, replica: Replica, now_ns: int) -> None:
+        if self._board.replicas.get(replica.index) is not replica:
+            self._renewing = None
+        elif replica.phase not in WARM:
+            self._awaits_stand_in = False
+        elif not self._awaits_stand_in:
+            _step(replica, Step.NEEDED)  # So that the stand-in is the one to leave.
+            self._renewing = None
+        elif self._has_warm_peer(replica):
+            self._awaits_stand_in = False
+            self.dismiss(replica, now_ns, comes_back=True)
 
     def _resize(self, total: int, now_ns: int) -> None:
         replicas = self._board.replicas

@@ -13,6 +13,8 @@ SLOW_FLOOR_NS = 5 * NS_PER_MS
 # A batch has stalled at this many times its longest expected time, and no sooner than the floor.
 STALL_FACTOR = 4
 STALL_FLOOR_NS = 50 * NS_PER_MS
+# From this on, a stall is past any pause of a busy machine, and the replica is passed over.
+PASS_OVER_FLOOR_NS = 500 * NS_PER_MS
 HUNG_FACTOR = 10
 HUNG_FLOOR_NS = 30 * NS_PER_S
 
@@ -71,14 +73,12 @@ def convict(board: Board, suspect: int, now_ns: int) -> None:
 
 
 def time_out(board: Board, replica: Replica, now_ns: int) -> None:
-    """Ends overdue requests on a stalled replica. A model that is always slow is left to answer."""
+    """Ends overdue requests on a stalled replica. A model known to be slow is left to answer."""
     if board.has_fallback:
         stalled_ns = replica.started_ns
-    elif board.pace.known:
+    else:
         allowed_ns = max(STALL_FACTOR * _expected_ns(board, replica), STALL_FLOOR_NS)
         stalled_ns = replica.started_ns + allowed_ns
-    else:
-        return
     for ticket in replica.running:
         if ticket.request in board.tickets:
             at_ns = max(ticket.deadline_ns, stalled_ns)
@@ -86,6 +86,20 @@ def time_out(board: Board, replica: Replica, now_ns: int) -> None:
                 board.shed(ticket, ShedReason.TIMED_OUT)
             else:
                 board.wake_by(at_ns)
+
+
+def judge_stall(board: Board, replica: Replica, now_ns: int) -> None:
+    """Marks a replica whose batch is far past both its expected time and all recent ones."""
+    if replica.stalled:
+        return
+    usual_ns = max(STALL_FACTOR * _expected_ns(board, replica), 2 * board.pace.lately_longest_ns)
+    at_ns = replica.started_ns + max(int(usual_ns), PASS_OVER_FLOOR_NS)
+    if replica.frozen or (board.pace.known and at_ns <= now_ns):
+        replica.stalled_on = replica.running
+        if replica not in board.stalled:
+            board.stalled.append(replica)
+    elif at_ns > now_ns:
+        board.wake_by(at_ns)
 
 
 def soonest_hung_ns(board: Board) -> int:

@@ -2,6 +2,9 @@
 
 Only a replica that has nothing else to do takes a hedge, and every request that runs earns
 `budget_ratio` of one. So hedging stops by itself under overload, where it would add to it.
+
+A stalled batch needs no budget. But its input may be the cause, and would stall the next replica
+too, so it never takes the last one that works unless its own process is known to be frozen.
 """
 
 from collections.abc import Iterator
@@ -48,16 +51,34 @@ class Hedger:
             if not free:
                 continue
             late.hedge_at_ns = NEVER
-            batch = [ticket for ticket in late.running if self._is_worth_it(ticket, now_ns)]
-            rows = sum(ticket.rows for ticket in batch)
-            fits = len(batch) == 1 or rows <= board.policy.batching.max_size
-            if batch and fits and len(batch) <= self._credit:
+            batch = self._worth_copying(late, now_ns)
+            if batch and len(batch) <= self._credit:
                 self._credit -= len(batch)
-                board.counts.hedged += len(batch)
-                for ticket in batch:
-                    ticket.twinned = True
-                yield min(free, key=lambda replica: replica.form.slowness), batch
+                yield self._copy(batch, free)
+
+    def rescues(self, now_ns: int) -> Iterator[tuple[Replica, list[Ticket]]]:
+        """The same, for the batches of stalled replicas."""
+        board = self._board
+        for late in list(board.stalled):
+            if not (late.stalled and (batch := self._worth_copying(late, now_ns))):
+                board.stalled.remove(late)
+                continue
+            free = [replica for replica in board.idle if replica.node != late.node]
+            working = {replica.node for replica in board.active if not replica.stalled}
+            if free and (late.frozen or len(working - {late.node}) > 1):
+                yield self._copy(batch, free)
+
+    def _worth_copying(self, late: Replica, now_ns: int) -> list[Ticket]:
+        batch = [ticket for ticket in late.running if self._is_worth_it(ticket, now_ns)]
+        rows = sum(ticket.rows for ticket in batch)
+        return batch if len(batch) == 1 or rows <= self._board.policy.batching.max_size else []
+
+    def _copy(self, batch: list[Ticket], free: list[Replica]) -> tuple[Replica, list[Ticket]]:
+        self._board.counts.hedged += len(batch)
+        for ticket in batch:
+            ticket.twinned = ticket.hedged = True
+        return min(free, key=lambda replica: replica.form.slowness), batch
 
     def _is_worth_it(self, ticket: Ticket, now_ns: int) -> bool:
         wanted = ticket.request in self._board.tickets and ticket.deadline_ns > now_ns
-        return wanted and not (ticket.cancelled or ticket.shadow or ticket.retried)
+        return wanted and not (ticket.cancelled or ticket.shadow or ticket.retried or ticket.hedged)

@@ -83,6 +83,12 @@ class ReplicaDown(Struct, frozen=True):
     replica: int
 
 
+class Frozen(Struct, frozen=True):
+    """Its process is stopped with a batch in hand, which is then no fault of the batch."""
+
+    replica: int
+
+
 class Isolate(Struct, frozen=True):
     """`Policy.isolated` now names this replica, or no longer does. It holds across restarts.
 
@@ -95,7 +101,10 @@ class Isolate(Struct, frozen=True):
 
 
 class RestartAsked(Struct, frozen=True):
-    """An operator wants it replaced. It drains, and then `RestartReplica` follows."""
+    """An operator wants it replaced. It drains, and then `RestartReplica` follows.
+
+    If no other is warm, a stand-in is started first, and stopped once this one is back.
+    """
 
     replica: int
 
@@ -187,6 +196,7 @@ Event = (
     | BatchDone
     | ReplicaUp
     | ReplicaDown
+    | Frozen
     | Isolate
     | RestartAsked
     | Retire
@@ -213,6 +223,7 @@ class ReplicaStatus(Struct, frozen=True):
     slowness: float  # Its recent batch times over the usual ones: about 1 when it is well.
     batches: int
     failed_batches: int
+    stalled: bool = False  # Its batch is far overdue.
 
 
 class Counts(Struct):

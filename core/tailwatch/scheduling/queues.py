@@ -34,6 +34,7 @@ class Ticket(Struct, eq=False, gc=False):
     retried: bool = False
     cancelled: bool = False
     twinned: bool = False  # It runs on two replicas.
+    hedged: bool = False  # It has done so, which it may only once.
     suspect: int | None = None  # The replica that it failed on, while another is asked.
 
 

@@ -23,6 +23,9 @@ class Replica:
     values: int = 0
     started_ns: int = -1
     hedge_at_ns: int = NEVER
+    # Each is the `running` of which that was found, so it ends with the batch.
+    stalled_on: list[Ticket] | None = None
+    frozen_on: list[Ticket] | None = None
 
     form: Form = field(default_factory=Form)
     breaker: Breaker = field(default_factory=Breaker)
@@ -38,6 +41,14 @@ class Replica:
     @property
     def is_local(self) -> bool:
         return self.index < FIRST_REMOTE
+
+    @property
+    def stalled(self) -> bool:
+        return self.stalled_on is self.running
+
+    @property
+    def frozen(self) -> bool:
+        return self.frozen_on is self.running
 
     @property
     def outstanding(self) -> int:
@@ -58,4 +69,5 @@ class Replica:
             self.form.slowness,
             self.batches,
             self.failed_batches,
+            self.stalled,
         )

@@ -119,7 +119,7 @@ class Scheduler:
             case m.Retire():
                 self._door.closed = True
                 self._fleet.retire(now_ns)
-            case m.ReplicaUp() | m.ReplicaDown() | m.Isolate() | m.RestartAsked():
+            case m.ReplicaUp() | m.ReplicaDown() | m.Frozen() | m.Isolate() | m.RestartAsked():
                 if replica := self._board.replicas.get(event.replica):
                     self._tell_fleet(event, replica, now_ns)
 
@@ -129,10 +129,12 @@ class Scheduler:
                 self._fleet.warmed(replica)
             case m.ReplicaDown():
                 self._fleet.died(replica)
+            case m.Frozen() if replica.running:
+                replica.frozen_on = replica.running
             case m.Isolate(_, isolated):
                 replica.isolated = isolated
             case m.RestartAsked() if replica.phase is not m.Phase.DRAINING:
-                self._fleet.dismiss(replica, now_ns, comes_back=True)
+                self._fleet.renew(replica, now_ns)
 
     def _change(self, policy: Policy) -> None:
         board = self._board
@@ -159,6 +161,7 @@ class Scheduler:
         for replica in board.replicas.values():
             if replica.running:
                 health.time_out(board, replica, now_ns)
+                health.judge_stall(board, replica, now_ns)
                 if (hung_ns := health.hung_at_ns(board, replica)) > now_ns:
                     board.wake_by(hung_ns)
                 else:
@@ -170,6 +173,8 @@ class Scheduler:
 
     def _conclude(self, now_ns: int) -> list[m.Command]:
         board, dispatcher = self._board, self._dispatcher
+        if board.stalled and board.idle:
+            dispatcher.rescue(now_ns)
         if board.idle and board.waiting:
             dispatcher.offer(now_ns)
         if dispatcher.hedges:
