@@ -29,7 +29,7 @@ class Serve(ModelSettings, frozen=True):
     grpc_port: Port | None = Field(None, description="Unset: the one after `port`, if it is free.")
     model: tuple[ServedModel, ...] = ()
     max_body_bytes: int = Field(16 << 20, ge=1024, description="Largest request.")
-    load_timeout_s: float = Field(120, gt=0, description="Longest load of a live change.")
+    load_timeout_s: float = Field(120, gt=0, description="Longest load of a replica.")
     state_dir: Path | None = Field(None, description="Where live changes and tokens are kept.")
     require_token: bool = Field(False, description="Inference needs a token too, of any role.")
     client_header: str | None = Field(

@@ -14,7 +14,7 @@ A request can end while a batch still holds it (it was hedged, or it timed out),
 a driver skips those that have ended.
 
 Versions. Each model version has a Scheduler of its own, with its own replicas and timer. All get
-the same `Policy` and share one `RateLimiter`. A `splitter.Splitter` picks the version.
+the same `Policy`, and one `RateLimiter` serves them all. A `splitter.Splitter` picks the version.
 
 Replicas. Each runs one batch at a time. Local ones are numbered from 0; the driver starts the
 first `replicas` unasked, and restarts by itself any that dies, until it is told `StopReplica`.
