@@ -31,7 +31,7 @@ def run(config: Config, http_socket: socket.socket) -> None:
         store = partial(store_points, writer)
         if config.collector.sample_host:
             backlog = parts.enter_context(closing(Backlog(store, config.agent.max_buffer_bytes)))
-            parts.enter_context(closing(Sampler(backlog.offer, config.agent)))
+            parts.enter_context(closing(Sampler(backlog.offer)))
         parts.enter_context(closing(Scraper(config, store)))
         uvloop.run(_serve(config, http_socket, writer))
 

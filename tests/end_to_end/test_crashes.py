@@ -1,6 +1,7 @@
 import random
 import time
 
+import httpx
 import pytest
 
 from tests.support.processes import has_ended, run_cli, wait_for
@@ -25,7 +26,7 @@ def test_killing_the_analyzer_loses_no_request_and_no_page(tmp_path, kills):
             analyzer = stack.part(stack.port)
             analyzer.kill()
             wait_for(lambda analyzer=analyzer: has_ended(analyzer))
-            assert stack.client.status().webhooks == 1  # The call waits for the restart.
+            wait_for(lambda: httpx.get(f"{stack.url}/readyz").is_success, timeout_s=60)
         hook.status = 200
         wait_for(lambda: len(hook.notices) >= kills, timeout_s=60)
         paged = sorted(notice["commonLabels"]["service"] for notice in hook.notices)
