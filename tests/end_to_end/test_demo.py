@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import re
 import signal
@@ -54,4 +55,5 @@ def test_the_scenario_finds_its_fault_and_cures_it(tmp_path, trial):
         result = json.loads(demo.communicate()[0])
     p99_ms = result["p99_ms"]
     assert (result["cause"], result["answered_ratio"]) == ("cpu.contention", 1)
-    assert p99_ms["during"] > 3 * max(p99_ms["before"], p99_ms["after"])
+    during_ms = p99_ms["during"] or math.inf  # None: over 1% got no answer.
+    assert during_ms > 3 * max(p99_ms["before"], p99_ms["after"])
