@@ -132,7 +132,7 @@ def _warnings(moment: Moment) -> list[Component]:
             notice(
                 "warn",
                 f"No service matches the SLO of {', '.join(status.unmatched_slos)}.",
-                "It pages nobody. Compare its `service` in the config with the names below.",
+                "It pages nobody. Compare its `service` in the config with the names on Now.",
             )
         )
     return found
