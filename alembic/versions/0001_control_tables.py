@@ -106,7 +106,7 @@ def upgrade() -> None:
         sa.Column("signal", sa.String(), nullable=False),
         sa.Column("subject", sa.String(), nullable=False),
         sa.Column("rule", sa.String(), nullable=False),
-        sa.Column("percentile", sa.Integer(), nullable=False),
+        sa.Column("percentile", sa.Double(), nullable=False),
         sa.Column("limit_ms", sa.Double(), nullable=False),
         sa.Column("summary", sa.String(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),

@@ -109,10 +109,15 @@ REQUESTS = TableSpec(
             "weight": REAL,
             "failed": pa.bool_(),
             "batch_size": INT,
+            "queue_depth": INT,  # How many requests were waiting when it came.
+            "cache_result": TEXT,  # Of its feature lookup.
             "gpu": TEXT,
+            "hardware": TEXT,  # The type of its GPU or host.
+            "input_size": INT,  # Tokens; failing that values, or bytes.
             "input_tokens": INT,
             "output_tokens": INT,
             "first_token_ms": REAL,
+            "per_token_ms": REAL,  # For each output token after the first.
             **{f"{stage}_ms": REAL for stage in Stage},
             "own_time_ms": REAL,  # The duration less the wait for other services.
         }

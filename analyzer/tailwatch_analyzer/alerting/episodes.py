@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from tailwatch.api import Explanation
+from tailwatch.api import Explanation, IncidentType
 from tailwatch_analyzer.detection.baseline import READY_AFTER_SAMPLES
 from tailwatch_analyzer.detection.detector import ServiceKey
 from tailwatch_analyzer.detection.excursion import CALM_S, Excursion, Phase
@@ -43,6 +43,11 @@ class Episode:
         """The one that broke the most rules first."""
         counts = Counter(each.signal.service for each in self.deciding)
         return [service for service, _ in counts.most_common()]
+
+    @property
+    def type(self) -> IncidentType:
+        only_errors = all(each.signal.measure == "errors" for each in self.deciding)
+        return IncidentType.ERRORS if only_errors else IncidentType.LATENCY
 
     @property
     def onset_s(self) -> int:

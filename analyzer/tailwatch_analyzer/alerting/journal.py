@@ -7,16 +7,16 @@ import msgspec
 
 from tailwatch import api
 from tailwatch_analyzer.alerting.episodes import Episode
-from tailwatch_analyzer.alerting.notices import alertmanager_body, broken_rule, first_impression
+from tailwatch_analyzer.alerting.notices import alertmanager_body
 from tailwatch_analyzer.alerting.outbox import Outbox
+from tailwatch_analyzer.alerting.rules import broken_rule, first_impression
 from tailwatch_analyzer.detection.excursion import Excursion
-from tailwatch_analyzer.diagnosis.patterns import fingerprint, regroup
 from tailwatch_analyzer.moments import at_second
-from tailwatch_store.control.models import Delivery, Incident, Pattern, Spike
+from tailwatch_analyzer.patterns.filing import file_spike
+from tailwatch_store.control.models import Delivery, Incident, Spike
 from tailwatch_store.control.records import Records
 
 MOST_PAGES = 3  # An incident pages again when the blame moves to another service, but not for ever.
-CLUSTERED_SPIKES = 500  # Of one service. Older ones keep the pattern that they have.
 
 
 def open_episodes(records: Records) -> Iterator[Episode]:
@@ -63,8 +63,7 @@ class Journal:
             _set_explanation(spike, explanation)
         episode.spike_id = records.add(spike).id
         if explanation:
-            for service in {blamed_before, spike.service}:
-                _regroup(records, spike.environment, service)
+            file_spike(records, spike, explanation, blamed_before)
         if episode.alerts:
             incident = spike.incident or records.add(
                 Incident(spike=spike, opened_at=at_second(now_s), paged_about=[])
@@ -122,34 +121,12 @@ def unexplained(episode: Episode) -> api.Explanation:
 
 
 def _set_explanation(spike: Spike, explanation: api.Explanation) -> None:
-    if explanation.service != spike.service or not explanation.causes:
-        spike.pattern = None
     spike.service, spike.summary = explanation.service, explanation.summary
     for column in ("kind", "stage", "instance", "title"):
         setattr(
             spike, column, getattr(explanation.causes[0], column) if explanation.causes else None
         )
     spike.explanation = explanation.model_dump(mode="json")
-    spike.fingerprint = fingerprint(explanation)
-
-
-def _regroup(records: Records, environment: str, service: str) -> None:
-    recent = records.newest(Spike, CLUSTERED_SPIKES, environment=environment, service=service)
-    spikes = [spike for spike in reversed(recent) if spike.fingerprint]
-    groups = regroup([each.fingerprint for each in spikes], [each.pattern_id for each in spikes])
-    for pattern_id, members in groups:
-        first = spikes[members[0]]
-        if pattern_id:
-            pattern = records.get(Pattern, pattern_id)
-        else:
-            seen = {"first_seen": first.started_at, "last_seen": first.started_at}
-            pattern = Pattern(environment=environment, service=service, spike_count=1, **seen)
-        if pattern.spike_count == 1:
-            pattern.name = first.title or service  # Its only spike may still be under way.
-        records.add(pattern)
-        for member in members:
-            spikes[member].pattern = pattern
-    records.recount_patterns(environment, service)
 
 
 def _write_alerts(records: Records, incident: Incident, episode: Episode) -> None:

@@ -16,13 +16,22 @@ from tailwatch_analyzer.analyzer import Analyzer
 from tailwatch_analyzer.api import (
     actions,
     charts,
+    comparisons,
+    explanations,
     health,
     incidents,
+    oncall,
+    patterns,
     registration,
     resources,
+    slos,
     traces,
 )
 
+ROUTES = (
+    *(charts, traces, resources, slos, explanations, comparisons),
+    *(incidents, oncall, patterns, actions, registration),
+)
 STATUS_CODES = {NotFound: 404, Conflict: 409, Unavailable: 503}
 MAX_BODY_BYTES = 1 << 20
 
@@ -43,7 +52,7 @@ def create_app(analyzer: Analyzer, dashboard: ASGIApp) -> FastAPI:
     app.state.analyzer = analyzer
     app.state.gate = Gate(config.host, config.token, str(config.public_url or ""))
     app.include_router(health.router)
-    for routes in (charts, traces, resources, incidents, actions, registration):
+    for routes in ROUTES:
         app.include_router(routes.router, prefix=api.PREFIX)
     app.mount("/", _unless_api(dashboard))
     app.add_middleware(GZipMiddleware, compresslevel=4)

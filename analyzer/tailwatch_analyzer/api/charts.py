@@ -125,8 +125,8 @@ def _rate_per_s(bins: pd.DataFrame) -> float:
     return float(bins["weight"].sum() / (covered_s if steady else RECENT_S))
 
 
-def _objectives(limits_ms: dict[int, float], recent: api.Latency) -> Iterator[api.Objective]:
+def _objectives(limits_ms: dict[float, float], recent: api.Latency) -> Iterator[api.Objective]:
     for percentile, limit_ms in limits_ms.items():
-        measured_ms = getattr(recent, f"p{percentile}_ms")
+        measured_ms = getattr(recent, f"p{percentile:g}_ms", None)
         met = None if measured_ms is None else measured_ms <= limit_ms
         yield api.Objective(percentile=percentile, limit_ms=limit_ms, met=met)

@@ -125,7 +125,7 @@ def _of_service(service: api.Service) -> Iterator[Sample]:
                 ms and ms / 1000,
             )
     for objective in service.objectives:
-        of_limit = labels | {"percentile": f"p{objective.percentile}"}
+        of_limit = labels | {"percentile": f"p{objective.percentile:g}"}
         yield "slo_limit_seconds", of_limit, objective.limit_ms / 1000
         yield "slo_met", of_limit, objective.met
 

@@ -1,4 +1,4 @@
-"""Spikes, patterns, incidents, their alerts and their notices. Lists come newest first."""
+"""Incidents, their alerts and their notices. Lists come newest first."""
 
 import time
 from typing import Literal
@@ -11,21 +11,6 @@ from tailwatch_analyzer.api.context import Id, Limit, Operator, Running
 from tailwatch_store.control import models
 
 router = APIRouter()
-
-
-@router.get("/spikes")
-def spikes(
-    analyzer: Running, service: str | None = None, pattern_id: Id = None, limit: Limit = 100
-) -> list[api.Spike]:
-    with analyzer.control.read() as records:
-        rows = records.newest(models.Spike, limit, service=service, pattern_id=pattern_id)
-        return [api.Spike.model_validate(row) for row in rows]
-
-
-@router.get("/patterns")
-def patterns(analyzer: Running, limit: Limit = 100) -> list[api.Pattern]:
-    with analyzer.control.read() as records:
-        return [api.Pattern.model_validate(row) for row in records.newest(models.Pattern, limit)]
 
 
 @router.get("/alerts")

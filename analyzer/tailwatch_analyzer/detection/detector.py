@@ -21,7 +21,7 @@ SILENT_S = 60
 
 class Detector:
     def __init__(
-        self, slo_ms: Callable[[str], Mapping[int, float]], saved: Mapping[Any, dict[str, Any]]
+        self, slo_ms: Callable[[str], Mapping[float, float]], saved: Mapping[Any, dict[str, Any]]
     ) -> None:
         """`slo_ms` gives a service's limits by percentile. `saved` is from `take_changes`."""
         self.services: dict[ServiceKey, dict[Signal, Watch]] = defaultdict(dict)

@@ -43,14 +43,14 @@ CALM_S = {Phase.SPIKE: 10, Phase.ALERT: 15}
 
 class Rule(NamedTuple):
     source: Literal["baseline", "slo"]
-    percentile: int
+    percentile: float
     limit_ms: float
     evidence: float  # w
     worsening: int = 0  # Above 0, its baseline is the level of an incident.
 
     @property
     def name(self) -> str:
-        return f"{self.source} p{self.percentile}" + "+" * self.worsening
+        return f"{self.source} p{self.percentile:g}" + "+" * self.worsening
 
     @property
     def budget(self) -> float:

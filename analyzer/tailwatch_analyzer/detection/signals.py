@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tailwatch.conventions import NS_PER_S
 
-Measure = Literal["duration", "own_time", "link_gap"]
+Measure = Literal["duration", "own_time", "link_gap", "errors"]
 
 ALL_ROUTES = ""
 OTHER_ROUTES = "(other routes)"

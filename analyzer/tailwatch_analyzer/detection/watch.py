@@ -34,7 +34,7 @@ MAX_LANES = 4
 
 
 class Watch:
-    def __init__(self, signal: Signal, slo_ms: Mapping[int, float], depth: int = 0) -> None:
+    def __init__(self, signal: Signal, slo_ms: Mapping[float, float], depth: int = 0) -> None:
         """The signal of all routes together has the SLO's rules; the others have a baseline."""
         self.signal = signal
         self.baseline = Baseline()
@@ -124,7 +124,7 @@ class Watch:
 
     @classmethod
     def load(
-        cls, signal: Signal, slo_ms: Mapping[int, float], state: dict[str, Any], depth: int = 0
+        cls, signal: Signal, slo_ms: Mapping[float, float], state: dict[str, Any], depth: int = 0
     ) -> Self:
         watch = cls(signal, slo_ms, depth)
         watch.baseline = Baseline.load(state["baseline"])

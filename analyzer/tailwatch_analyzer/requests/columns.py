@@ -22,7 +22,11 @@ OF_THE_MODEL: dict[str, Sequence[str]] = {
     ],
     "model_version": ["triton.model_version", Attribute.MODEL_VERSION],
     "gpu": ["hw.id", "gpu.uuid", "gpu.id"],
+    "hardware": ["hw.model", "gpu.model", "host.type"],
     "batch_size": [Attribute.BATCH_SIZE],
+    "queue_depth": [Attribute.QUEUE_DEPTH],
+    "cache_result": [Attribute.CACHE_RESULT],
+    "input_size": [Attribute.INPUT_VALUES, Attribute.INPUT_BYTES, "http.request_content_length"],
     "input_tokens": ["gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"],
     "output_tokens": ["gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"],
     "first_token": ["gen_ai.latency.time_to_first_token", "gen_ai.response.time_to_first_chunk"],
@@ -37,9 +41,10 @@ OF_THE_RESOURCE: dict[str, Sequence[str]] = {
     "model": OF_THE_MODEL["model"],
     "model_version": [Attribute.MODEL_VERSION, "service.version"],
     "gpu": OF_THE_MODEL["gpu"],
+    "hardware": OF_THE_MODEL["hardware"],
 }
 ID = re.compile(r"(?<=/)(\d+|[0-9a-fA-F]{8}[0-9a-fA-F-]{8,})(?=[/?]|$)")
-COUNTS = ("batch_size", "input_tokens", "output_tokens")
+COUNTS = ("batch_size", "queue_depth", "input_size", "input_tokens", "output_tokens")
 
 
 def columns_of(batch: Batch) -> pd.DataFrame:
@@ -63,6 +68,7 @@ def columns_of(batch: Batch) -> pd.DataFrame:
 
     for name in (*COUNTS, "status"):
         found[name] = _whole_numbers(found[name])
+    found["input_size"] = found["input_tokens"].fillna(found["input_size"])
     # A 4xx leaves a server span's status unset, so a shed request would pass for a fast success.
     status = found["status"].fillna(0)
     found["failed"] |= (status == 429) | (status >= 500) | (found["error"].notna() & (status == 0))

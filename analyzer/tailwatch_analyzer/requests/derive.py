@@ -51,11 +51,15 @@ def _requests(batch: Batch) -> pa.Table:
         return REQUESTS.columns.empty_table()
     found = columns_of(batch)
     stages_ns, own_ns = split(batch)
+    duration_ms = forest.duration_ns(entries) / NS_PER_MS
+    later_tokens = found["output_tokens"].astype(float) - 1
+    decoding_ms = (duration_ms - found["first_token_ms"]).clip(lower=0)
+    found["per_token_ms"] = decoding_ms / later_tokens.where(later_tokens > 0)
     columns = {
         **{name: pa.array(found[name]) for name in REQUESTS.columns.names if name in found},
         **{f"{stage}_ms": stages_ns[index] / NS_PER_MS for index, stage in enumerate(STAGES)},
         "seq": forest.entry_seq[entries],
-        "duration_ms": forest.duration_ns(entries) / NS_PER_MS,
+        "duration_ms": duration_ms,
         "own_time_ms": own_ns / NS_PER_MS,
     }
     copied = forest.spans.select([name for name in REQUESTS.columns.names if name not in columns])

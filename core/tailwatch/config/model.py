@@ -11,13 +11,15 @@ from pydantic import (
 
 from tailwatch.config.adapters import Adapter
 from tailwatch.config.agent import Agent
-from tailwatch.config.alerting import Slo, Target, Webhook
 from tailwatch.config.collector import Collector
 from tailwatch.config.scrape import Histogram, Scrape
 from tailwatch.config.section import Port, Section
 from tailwatch.config.security import Tls, Token
 from tailwatch.config.serve import Serve
+from tailwatch.config.slos import Slo
 from tailwatch.config.store import Store
+from tailwatch.config.targets import Target
+from tailwatch.config.webhooks import Webhook
 from tailwatch.network import local_url
 
 
@@ -47,7 +49,7 @@ class Config(Section, frozen=True):
         own = local_url(self.host, self.port, tls=self.tls is not None)
         return str(self.public_url or own).rstrip("/")
 
-    def slo_ms(self, service: str) -> dict[int, float]:
+    def slo_ms(self, service: str) -> dict[float, float]:
         """Limits by percentile. An SLO that names no namespace holds in each of them."""
         names = (service, service.partition("/")[2])
         return next(
@@ -56,8 +58,8 @@ class Config(Section, frozen=True):
 
     @model_validator(mode="after")
     def _one_for_each_service(self) -> Self:
-        for table, entries in (("slo", self.slo), ("target", self.target)):
-            services = [entry.service for entry in entries]
+        slos = [" with ".join(filter(None, [slo.service, slo.label])) for slo in self.slo]
+        for table, services in (("slo", slos), ("target", [each.service for each in self.target])):
             if twice := {name for name in services if services.count(name) > 1}:
                 raise ValueError(f"service {min(twice)!r} has two [[{table}]] tables; keep one")
         return self

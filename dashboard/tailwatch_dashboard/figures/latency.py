@@ -56,11 +56,11 @@ def latency_panel(
             traces.append(_line(percentile, times, values))
     traces += [
         {
-            "name": f"p{objective.percentile} SLO",
+            "name": f"p{objective.percentile:g} SLO",
             "x": ends,
             "y": [objective.limit_ms] * 2,
             "mode": "lines",
-            "line": {"color": COLOURS[objective.percentile], "width": 1.25, "dash": "4px,4px"},
+            "line": {"color": COLOURS[int(objective.percentile)], "width": 1.25, "dash": "4px,4px"},
             "hoverinfo": "skip",
         }
         for objective in objectives

@@ -10,6 +10,7 @@ from tailwatch_store.control.models import Action, Alert, Incident, Pattern, Spi
 from tailwatch_store.control.records import Records
 
 ARROW_TYPES = {
+    bool: pa.bool_(),
     int: pa.int64(),
     float: pa.float64(),
     str: pa.string(),

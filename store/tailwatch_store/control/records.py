@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, func, or_, select
+from sqlalchemy import ColumnElement, Select, or_, select
 from sqlalchemy.orm import Session, contains_eager, selectinload
 
 from tailwatch.errors import NotFound
@@ -15,7 +15,6 @@ from tailwatch_store.control.models import (
     Cursor,
     Incident,
     Json,
-    Pattern,
     Spike,
 )
 
@@ -94,13 +93,3 @@ class Records:
                     setattr(alert, column, value)
                 return
         incident.alerts.append(Alert(**identity, **rest))
-
-    def recount_patterns(self, environment: str, service: str) -> None:
-        """Update the service's patterns from their spikes, and delete those with none left."""
-        tally = select(func.count(), func.min(Spike.started_at), func.max(Spike.started_at))
-        for pattern in self.newest(Pattern, environment=environment, service=service):
-            count, first, last = self.session.execute(tally.filter_by(pattern_id=pattern.id)).one()
-            if count:
-                pattern.spike_count, pattern.first_seen, pattern.last_seen = count, first, last
-            else:
-                self.session.delete(pattern)

@@ -1,0 +1,5 @@
+"""Comparisons and deploy markers."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,5 @@
+"""Explanations of any stored window."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

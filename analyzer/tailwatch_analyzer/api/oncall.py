@@ -1,0 +1,5 @@
+"""Silences, webhooks and their deliveries."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

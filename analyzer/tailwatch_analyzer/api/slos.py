@@ -1,0 +1,5 @@
+"""Objectives and their error budgets."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

@@ -1,0 +1,1 @@
+"""Recognises a spike that has been seen before."""

@@ -1,0 +1,1 @@
+"""Two sets of requests side by side, and the deploys between them."""
