@@ -84,3 +84,10 @@ def symptom(incident: api.Incident) -> str:
 
 def seen(pattern: api.Pattern) -> str:
     return f"seen {count(pattern.spike_count, 'time')}"
+
+
+def amount(value: float | None, unit: str) -> str:
+    """A figure of an explanation's evidence."""
+    if value is None or unit == "ms":
+        return ms(value)
+    return f"{number(value)}{'' if unit in ('', '%', '/s') else ' '}{unit}"

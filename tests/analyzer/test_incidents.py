@@ -62,7 +62,7 @@ def the_cause(rig):
 IN_A_SERVER = {
     "the model": ({"model": 60}, ("model", None, "unknown")),
     "the feature store": ({"features": 60}, ("features", None, "unknown")),
-    "the queue": ({"queue": 60}, ("queue", None, "queue.wait")),
+    "the queue": ({"queue": 60}, ("queue", None, "queue.overload")),
     "one replica": ({"model": 90, "on": "b"}, ("model", "b", "unknown")),
     "the tail alone": ({"features": 400, "share": 0.04}, ("features", None, "unknown")),
 }
@@ -98,7 +98,7 @@ GAUGES = {
     "another replica does": (Metric.REPLICA_RUN_QUEUE, "a", 0.02, 0.9, "unknown"),
     "it always did": (Metric.REPLICA_RUN_QUEUE, "b", 0.9, 0.9, "unknown"),
     "its container is at the limit": (Metric.CONTAINER_CPU, "b", 0.2, 1.0, "cpu.limit"),
-    "the GPU is full": (Metric.GPU, "", 0.4, 1.0, "gpu.saturation"),
+    "the GPU is full": (Metric.GPU, "", 0.4, 1.0, "gpu.contention"),
     "the host is only a little busier": (Metric.HOST_CPU, "", 0.3, 0.7, "unknown"),
 }
 

@@ -42,13 +42,13 @@ def incident(data, stages=True, model_s=0.0, queue_s=0.0, own_gpu=40, other_gpu=
 CASES = {
     "a queue": (
         {"queue_s": 3},
-        "queue.wait",
+        "queue.overload",
         "30 requests are waiting (normally 0; a stand-in for GPU queue depth)",
     ),
-    "its GPU": ({"model_s": 3, "own_gpu": 99}, "gpu.saturation", "GPU use is 99% (normally 40%)"),
+    "its GPU": ({"model_s": 3, "own_gpu": 99}, "gpu.contention", "GPU use is 99% (normally 40%)"),
     "its GPU, with no stages": (
         {"model_s": 3, "own_gpu": 99, "stages": False},
-        "gpu.saturation",
+        "gpu.contention",
         "GPU use is 99%",
     ),
     "another pod's GPU": ({"model_s": 3, "other_gpu": 99}, "unknown", "Slow model stage"),
@@ -67,6 +67,6 @@ def test_causes(tmp_path, fault, kind, words):
     [cause] = found.causes
     assert (cause.service, cause.instance, cause.kind) == ("ml/llm", "llm-1", kind)
     assert words in found.summary
-    assert ("GPU use" in found.summary) == (kind == "gpu.saturation")
+    assert ("GPU use" in found.summary) == (kind == "gpu.contention")
     assert found.replicas[0].during.p50_ms == pytest.approx(3370, rel=0.2)
     assert not found.examples and "example trace" not in cause.advice

@@ -128,7 +128,7 @@ def test_a_replica_that_turns_slow_pages_and_is_named(site):
         causes = client.incidents()[0].explanation.causes
         return causes and (causes[0].kind, causes[0].instance)
 
-    wait_for(lambda: cause() == ("queue.wait", site.servers[1].address), 60, 0.5)
+    wait_for(lambda: cause() == ("queue.overload", site.servers[1].address), 60, 0.5)
     assert any(point.p50_ms for point in client.latency("llm").points)
     assert wait_for(lambda: promql(site, 'tailwatch_service_state{state="firing"} == 1'))
 

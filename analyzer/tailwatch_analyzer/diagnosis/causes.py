@@ -5,52 +5,30 @@ import pandas as pd
 
 from tailwatch.api import Cause, Evidence, StageChange
 from tailwatch.conventions import Stage
-from tailwatch_analyzer.diagnosis.breakdown import Standout, mark_slow, standout
+from tailwatch_analyzer.diagnosis.breakdown import Standout, mark_slow, stage_changes, standout
+from tailwatch_analyzer.diagnosis.kinds import KINDS, Kind
 from tailwatch_analyzer.diagnosis.resources import find_strain
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
-from tailwatch_analyzer.diagnosis.suspects import Link, Suspect
+from tailwatch_analyzer.diagnosis.suspects import Link, Suspect, rank_suspects
 from tailwatch_analyzer.percentiles import percentiles
 from tailwatch_analyzer.wording import milliseconds, percent
 
-# For each kind: its title, and what to do about it.
-KINDS = {
-    "cpu.contention": (
-        "CPU contention",
-        "Another process is taking its CPU. Send it less traffic, then move or stop that process.",
-    ),
-    "cpu.limit": (
-        "CPU near its limit",
-        "Find what is using the container's CPU, raise its limit, or add replicas.",
-    ),
-    "cpu.saturation": (
-        "Host CPU saturated",
-        "Find what is using the host's CPU, or move the service to a host with room.",
-    ),
-    "gpu.saturation": (
-        "GPU saturated",
-        "Look for other processes on the GPU, batch more, or add a GPU.",
-    ),
-    "network.delay": (
-        "Network delay",
-        "Check the path between the two services (proxy, packet loss, DNS), and whether the "
-        "callee is slow to accept connections.",
-    ),
-    "queue.wait": (
-        "Queueing",
-        "Requests wait before they run. Shorten the batch wait, allow larger batches, or add "
-        "replicas.",
-    ),
-    "dependency.untraced": (
-        "Slow untraced dependency",
-        "Something that it calls sends no spans. Open the client spans of an example trace.",
-    ),
-    "unknown": (
-        "Slow {stage}",
-        "The telemetry shows where, but not why. Open an example trace, and check what changed "
-        "when it began.",
-    ),
-}
-KIND_OF_STAGE = {Stage.NETWORK: "network.delay", Stage.QUEUE: "queue.wait"}
+LEAST_SCORE = 0.1  # About 10% slower, which healthy services do by themselves.
+RIVAL_SHARE = 0.3  # A lesser cause is listed if it has this share of the best one's score.
+MOST_CAUSES = 3
+
+KIND_OF_STAGE = {Stage.NETWORK: "network.delay", Stage.QUEUE: "queue.overload"}
+
+
+def find_causes(scene: Scene) -> list[Cause]:
+    """Those worth listing, best first. None means that it cannot be told."""
+    suspects = rank_suspects(scene)[:MOST_CAUSES]
+    bar = max(LEAST_SCORE, suspects[0].score * RIVAL_SHARE) if suspects else LEAST_SCORE
+    return [
+        describe(scene, each, stage_changes(scene.requests.where(service=each.service))[0])
+        for each in suspects
+        if each.score >= bar
+    ]
 
 
 def describe(scene: Scene, suspect: Suspect, stages: list[StageChange]) -> Cause:
@@ -80,7 +58,7 @@ def describe(scene: Scene, suspect: Suspect, stages: list[StageChange]) -> Cause
             shares = percent(replica.slow_share), percent(replica.others_slow_share)
             facts.append("{} of its requests are slow, against {} elsewhere".format(*shares))
 
-    title, advice = KINDS[kind]
+    title, advice = KINDS[Kind(kind)]
     title = title.format(stage="service code" if stage is Stage.OTHER else f"{stage} stage")
     place = f"on replica {instance} of" if instance else "in"
     return Cause(

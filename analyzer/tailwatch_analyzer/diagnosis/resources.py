@@ -32,7 +32,7 @@ CHECKS = (
     Check(Metric.REPLICA_RUN_QUEUE, "cpu.contention", "time spent waiting for a core", 0.25, 0.2),
     Check(Metric.CONTAINER_THROTTLED, "cpu.limit", "CPU throttling", 0.25, 0.2, COMPUTING),
     Check(Metric.CONTAINER_CPU, "cpu.limit", "CPU use against its limit", 0.6, 0.4),
-    Check(Metric.GPU, "gpu.saturation", "GPU use", 0.9, 0.25, {Stage.MODEL, Stage.QUEUE}),
+    Check(Metric.GPU, "gpu.contention", "GPU use", 0.9, 0.25, {Stage.MODEL, Stage.QUEUE}),
     Check(
         Metric.HOST_STEAL,
         "cpu.contention",

@@ -1,7 +1,5 @@
 """Why a service was slow."""
 
-from typing import Literal
-
 from pydantic import Field
 
 from tailwatch.api.base import Message
@@ -12,7 +10,7 @@ class Evidence(Message, frozen=True):
     what: str
     normal: float | None = Field(description="None: there is nothing to compare it with.")
     during: float
-    unit: Literal["ms", "%"]
+    unit: str = Field(description="Such as `ms`, `%`, `/s`, `MHz` or `tokens`. Empty for a count.")
     samples: int
 
 
