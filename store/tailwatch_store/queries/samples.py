@@ -48,6 +48,20 @@ def sample(
     )
 
 
+def calls(telemetry: Telemetry, environment: str, window: Window) -> list[tuple[str, str]]:
+    """Who called whom."""
+    pairs = within(
+        telemetry.links,
+        window,
+        """
+        SELECT DISTINCT caller, callee FROM links
+        WHERE end_ns BETWEEN $from_ns AND $to_ns AND environment = $environment
+        """,
+        environment=environment,
+    )
+    return [(row["caller"], row["callee"]) for row in pairs.to_pylist()]
+
+
 def requests_by_second(telemetry: Telemetry, window: Window, upto_seq: int) -> pa.Table:
     return within(
         telemetry.requests,
