@@ -63,6 +63,11 @@ class Metric(StrEnum):
     HOST_DISK_LATENCY = "system.disk.latency"  # Mean seconds an operation.
     HOST_RETRANSMITS = "system.network.tcp.retransmits"  # Segments a second.
     HOST_MEMORY_BANDWIDTH = "system.memory.bandwidth"  # Bytes a second.
+    # Bytes per CPU-second at which the sampler reads a buffer that has gone cold. It needs no
+    # counters. It falls when others take the memory's bandwidth, and not when they take the CPU.
+    HOST_MEMORY_SPEED = "system.memory.read_speed"
+    # Pages a second that were evicted and had to be read again. Reading new files adds none.
+    HOST_REFAULTS = "system.paging.refaults"
     GPU = "hw.gpu.utilization"  # 0 to 1, with the attribute `hw.id`.
     GPU_MEMORY = "hw.gpu.memory.utilization"  # 0 to 1, with the attribute `hw.id`.
     GPU_MEMORY_ACTIVITY = "hw.gpu.memory.activity"  # 0 to 1: the share of time it read or wrote.
@@ -75,6 +80,18 @@ class Metric(StrEnum):
     # Of a replica. They join to requests by service and `service.instance.id`.
     REPLICA_CPU = "process.cpu.utilization"  # Cores used.
     REPLICA_RUN_QUEUE = "process.cpu.run_queue.delay"  # Seconds waited for a core, per second.
+    # 0 to 1: shares of time, from about 20 looks a second at the thread that runs the model. What
+    # these, its CPU use and its wait for a core leave is idleness, sleep or a wait for a peer.
+    REPLICA_LOCK_WAIT = "process.wait.lock"  # On a mutex, semaphore or file lock, or the GIL.
+    REPLICA_DISK_WAIT = "process.wait.disk"  # In uninterruptible I/O, major page faults included.
+    REPLICA_STOPPED = "process.wait.stopped"  # By a signal, a debugger or the cgroup freezer.
+    REPLICA_MAJOR_FAULTS = "process.paging.major_faults"  # A second: pages fetched from disk.
+    REPLICA_MEMORY = "process.memory.usage"  # Resident bytes.
+    REPLICA_AGE = "process.uptime"  # Seconds since its process started.
+    # 1 if it is warm, and 0 while it starts. One that has left sends nothing. So the sum over a
+    # service's instances is its ready replicas. A stalled or isolated one still counts.
+    REPLICA_READY = "inference.replica.ready"
+    # `tailwatch serve` reports the throttling of each replica whose cgroup has a quota.
     CONTAINER_CPU = "k8s.container.cpu.limit.utilization"  # 1 is the container's limit.
     CONTAINER_THROTTLED = "container.cpu.throttled"  # 0 to 1: the share of periods at the quota.
     REPLICA_WAITING = "inference.requests.waiting"  # A stand-in for the GPU's queue depth.

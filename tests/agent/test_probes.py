@@ -44,6 +44,7 @@ def kernel(n):
             f" 8 0 {name} {10 * k} 0 0 {20 * k} {30 * k} 0 0 {180 * k} 0 0 0\n"
             for name, k in {"sda": n, "sda1": n, "sdb": 7, "loop0": n}.items()
         ),
+        "proc/vmstat": f"pgfault {n}\nworkingset_refault_anon {n}\nworkingset_refault_file {9 * n}",
         "proc/net/snmp": f"Ip: A\nIp: 1\nTcp: MaxConn RetransSegs InErrs\nTcp: -1 {6 * n} 0\n",
         **{bandwidth.format(*at): 1000 * n for at in (("", 0), ("", 1), ("gold/", 0))},
         "sys/fs/resctrl/mon_groups/m/mon_data/mon_L3_00/mbm_total_bytes": 999 * n,
@@ -83,6 +84,7 @@ def test_kernel_gauges(tmp_path):
         (Metric.HOST_IO_PRESSURE,): 0.05,
         (Metric.HOST_DISK_LATENCY, "sda"): 0.005,  # The idle disk has no latency.
         (Metric.HOST_RETRANSMITS,): 3,
+        (Metric.HOST_REFAULTS,): 5,
         (Metric.HOST_MEMORY_BANDWIDTH,): 1500,
     }
 
@@ -134,7 +136,7 @@ def file_probes(root):
 def test_a_host_without_the_files_says_why_and_gives_no_zero(tmp_path):
     found = run(tmp_path, file_probes, {}, {})
     assert all(isinstance(each, Missing) and each.reason for each in found)
-    assert len({metric for each in found for metric in each.metrics}) == 9
+    assert len({metric for each in found for metric in each.metrics}) == 10
 
 
 @pytest.mark.parametrize("seed", range(40))

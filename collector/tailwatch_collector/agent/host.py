@@ -1,16 +1,19 @@
-"""The machine's CPU use, steal, memory use and run-queue delay."""
+"""The machine's CPU use, steal, memory use and speed, and run-queue delay."""
 
 import os
+import statistics
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-from tailwatch.conventions import Metric
+from tailwatch.conventions import NS_PER_S, Metric
 from tailwatch_collector.agent.reading import Counters, Missing, Reading
 
 MAX_THREADS = 1000  # Each is a file to read. With more, the pressure file has to do.
+PROBE_PARTS, PROBE_PART_BYTES = 4, 1 << 20  # More than the cache that a core has to itself.
 
 Waits = dict[str, int]  # Nanoseconds spent waiting for a core so far, by core or by thread.
 
@@ -44,6 +47,25 @@ class Memory:
             yield Reading(Metric.HOST_MEMORY, 1 - memory.available / memory.total)
         except OSError as error:
             yield Missing((Metric.HOST_MEMORY,), str(error))
+
+
+class MemorySpeed:
+    """Times a read of memory in CPU time, so that waiting for a core does not count."""
+
+    def __init__(self) -> None:
+        self._parts = [b"\1" * PROBE_PART_BYTES for _ in range(PROBE_PARTS)]
+
+    def read(self, now_ns: int) -> Iterator[Reading | Missing]:
+        took_ns = []
+        for part in self._parts:
+            began_ns = time.thread_time_ns()
+            part.find(0)
+            took_ns.append(time.thread_time_ns() - began_ns)
+        if usual_ns := statistics.median(took_ns):  # An interrupt spoils only one part.
+            speed = PROBE_PART_BYTES * NS_PER_S / usual_ns
+            yield Reading(Metric.HOST_MEMORY_SPEED, speed, unit="By/s")
+        else:
+            yield Missing((Metric.HOST_MEMORY_SPEED,), "the CPU clock is too coarse")
 
 
 class RunQueue:

@@ -51,6 +51,7 @@ def kernel_probes(root: Path) -> list[Ratio]:
         *pressures,
         Ratio(Metric.HOST_DISK_LATENCY, "s", partial(_disks, root), "a disk in /proc/diskstats"),
         Ratio(Metric.HOST_RETRANSMITS, "{segment}/s", partial(_tcp, root), "/proc/net/snmp"),
+        Ratio(Metric.HOST_REFAULTS, "{page}/s", partial(_refaults, root), "/proc/vmstat"),
         Ratio(
             Metric.HOST_MEMORY_BANDWIDTH,
             "By/s",
@@ -80,6 +81,13 @@ def _tcp(root: Path, now_ns: int) -> Totals:
     lines = (root / "proc/net/snmp").read_text().splitlines()
     names, values = (line.split() for line in lines if line.startswith("Tcp:"))
     return {"": (int(values[names.index("RetransSegs")]), now_ns / NS_PER_S)}
+
+
+def _refaults(root: Path, now_ns: int) -> Totals:
+    # One count before Linux 5.9, and since then one for files and one for swap.
+    lines = (root / "proc/vmstat").read_text().splitlines()
+    counts = [int(line.split()[1]) for line in lines if line.startswith("workingset_refault")]
+    return {"": (sum(counts), now_ns / NS_PER_S)} if counts else {}
 
 
 def _memory_traffic(root: Path, now_ns: int) -> Totals:

@@ -16,7 +16,7 @@ from tailwatch.config.agent import Agent
 from tailwatch.errors import UserError
 from tailwatch_collector.agent.cgroups import Cgroups
 from tailwatch_collector.agent.gpu import Gpus
-from tailwatch_collector.agent.host import Cpu, Memory, RunQueue
+from tailwatch_collector.agent.host import Cpu, Memory, MemorySpeed, RunQueue
 from tailwatch_collector.agent.kernel import kernel_probes
 from tailwatch_collector.agent.reading import Missing, Probe, Reading
 
@@ -31,7 +31,7 @@ log = logging.getLogger("tailwatch")
 
 
 def host_probes(root: Path = Path("/")) -> list[Probe]:
-    return [Cpu(), Memory(), RunQueue(root), *kernel_probes(root), Cgroups(root)]
+    return [Cpu(), Memory(), MemorySpeed(), RunQueue(root), *kernel_probes(root), Cgroups(root)]
 
 
 class Sampler:
