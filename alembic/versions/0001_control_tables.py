@@ -26,16 +26,59 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("name", name=op.f("pk_cursors")),
     )
     op.create_table(
+        "deploys",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("environment", sa.String(), nullable=False),
+        sa.Column("service", sa.String(), nullable=False),
+        sa.Column("version", sa.String(), nullable=False),
+        sa.Column("previous_version", sa.String(), nullable=True),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("rollback", sa.Boolean(), nullable=False),
+        sa.Column("source", sa.String(), nullable=False),
+        sa.Column("description", sa.String(), nullable=False),
+        sa.Column("actor", sa.String(), nullable=True),
+        sa.Column("found_as", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_deploys")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_deploys_at"), "deploys", ["at"], unique=False)
+    op.create_index(op.f("ix_deploys_service"), "deploys", ["service"], unique=False)
+    op.create_table(
         "patterns",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("named", sa.Boolean(), nullable=False),
+        sa.Column("note", sa.String(), nullable=False),
         sa.Column("environment", sa.String(), nullable=False),
         sa.Column("service", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
         sa.Column("spike_count", sa.Integer(), nullable=False),
         sa.Column("first_seen", sa.DateTime(), nullable=False),
         sa.Column("last_seen", sa.DateTime(), nullable=False),
+        sa.Column("excess_request_s", sa.Double(), nullable=False),
+        sa.Column("trouble_s", sa.Double(), nullable=False),
+        sa.Column("period_s", sa.Double(), nullable=True),
+        sa.Column("next_expected_at", sa.DateTime(), nullable=True),
+        sa.Column("merged_into", sa.Integer(), nullable=True),
+        sa.Column("split_from", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["merged_into"], ["patterns.id"], name=op.f("fk_patterns_merged_into")
+        ),
+        sa.ForeignKeyConstraint(
+            ["split_from"], ["patterns.id"], name=op.f("fk_patterns_split_from")
+        ),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_patterns")),
         sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "version_histories",
+        sa.Column("environment", sa.String(), nullable=False),
+        sa.Column("service", sa.String(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("state", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint(
+            "environment", "service", "model", name=op.f("pk_version_histories")
+        ),
     )
     op.create_table(
         "spikes",
@@ -66,16 +109,34 @@ def upgrade() -> None:
     op.create_table(
         "incidents",
         sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("spike_id", sa.Integer(), nullable=False),
+        sa.Column("type", sa.String(), nullable=False),
+        sa.Column("severity", sa.String(), nullable=False),
+        sa.Column("environment", sa.String(), nullable=False),
+        sa.Column("service", sa.String(), nullable=False),
+        sa.Column("services", sa.JSON(), nullable=False),
+        sa.Column("summary", sa.String(), nullable=False),
+        sa.Column("advice", sa.String(), nullable=False),
+        sa.Column("explanation", sa.JSON(), nullable=False),
+        sa.Column("started_at", sa.DateTime(), nullable=False),
+        sa.Column("ended_at", sa.DateTime(), nullable=True),
+        sa.Column("last_data_at", sa.DateTime(), nullable=False),
         sa.Column("opened_at", sa.DateTime(), nullable=False),
+        sa.Column("spike_id", sa.Integer(), nullable=True),
+        sa.Column("found_by", sa.String(), nullable=True),
+        sa.Column("conditions", sa.JSON(), nullable=False),
+        sa.Column("live", sa.Boolean(), nullable=False),
         sa.Column("paged_at", sa.DateTime(), nullable=True),
+        sa.Column("told", sa.JSON(), nullable=False),
+        sa.Column("silence", sa.JSON(), nullable=True),
+        sa.Column("acknowledged_by", sa.String(), nullable=True),
+        sa.Column("acknowledged_at", sa.DateTime(), nullable=True),
         sa.Column("accepted_by", sa.String(), nullable=True),
-        sa.Column("paged_about", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(["spike_id"], ["spikes.id"], name=op.f("fk_incidents_spike_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_incidents")),
         sa.UniqueConstraint("spike_id", name=op.f("uq_incidents_spike_id")),
         sqlite_autoincrement=True,
     )
+    op.create_index(op.f("ix_incidents_ended_at"), "incidents", ["ended_at"], unique=False)
     op.create_table(
         "actions",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -107,7 +168,7 @@ def upgrade() -> None:
         sa.Column("subject", sa.String(), nullable=False),
         sa.Column("rule", sa.String(), nullable=False),
         sa.Column("percentile", sa.Double(), nullable=False),
-        sa.Column("limit_ms", sa.Double(), nullable=False),
+        sa.Column("limit_ms", sa.Double(), nullable=True),
         sa.Column("summary", sa.String(), nullable=False),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("ended_at", sa.DateTime(), nullable=True),

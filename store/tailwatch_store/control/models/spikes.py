@@ -4,8 +4,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from sqlalchemy import ForeignKey
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, object_session, relationship
 
+from tailwatch.api import PastFix
 from tailwatch_store.control.models.base import LASTING_IDS, Base, Json
 
 if TYPE_CHECKING:
@@ -18,11 +19,27 @@ class Pattern(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str]
+    named: Mapped[bool] = mapped_column(default=False)  # By a user.
+    note: Mapped[str] = mapped_column(default="")
     environment: Mapped[str]
     service: Mapped[str]
+    kind: Mapped[str] = mapped_column(default="unknown")
     spike_count: Mapped[int]
     first_seen: Mapped[datetime]
     last_seen: Mapped[datetime]
+    excess_request_s: Mapped[float] = mapped_column(default=0)
+    trouble_s: Mapped[float] = mapped_column(default=0)
+    period_s: Mapped[float | None]
+    next_expected_at: Mapped[datetime | None]  # The first beat after its last spike.
+    merged_into: Mapped[int | None] = mapped_column(ForeignKey("patterns.id"))
+    split_from: Mapped[int | None] = mapped_column(ForeignKey("patterns.id"))
+
+    @property
+    def fixes(self) -> list[PastFix]:
+        from tailwatch_store.control.fixes import fixes_of  # It needs tables that need this one.
+
+        session = object_session(self)
+        return fixes_of(session, self.id) if session else []
 
 
 class Spike(Base):
