@@ -1,6 +1,5 @@
 """The analyzer's parts, and the threads that keep them going."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,29 +8,35 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from tailwatch import api
 from tailwatch.config import Config
-from tailwatch.conventions import NS_PER_MS
+from tailwatch.conventions import NS_PER_MS, NS_PER_S
 from tailwatch.errors import Unavailable
+from tailwatch_analyzer import scenes
+from tailwatch_analyzer.alerting.checker import Checker
+from tailwatch_analyzer.alerting.condition import Check, Condition
+from tailwatch_analyzer.alerting.faults import Faults
 from tailwatch_analyzer.alerting.outbox import Outbox
+from tailwatch_analyzer.alerting.pager import Pager
 from tailwatch_analyzer.monitor import Monitor
 from tailwatch_analyzer.remediation.actions import Actions
 from tailwatch_analyzer.remediation.targets import Targets
 from tailwatch_store.control.copies import copies
 from tailwatch_store.control.database import Control
+from tailwatch_store.control.models import Incident
 from tailwatch_store.folder import Folder
 from tailwatch_store.publish import publish
-from tailwatch_store.queries import Telemetry
+from tailwatch_store.queries import Telemetry, Window
 from tailwatch_store.retention import retain
 
 STEP_EVERY_S = 0.35
+CHECK_EVERY_S = 2
 PUBLISH_EVERY_S = 1.5
 UPKEEP_EVERY_S = 2
 ROLL_UP_EVERY_S = 20  # Readers add what is not yet rolled up, so this delays nothing.
 RETAIN_EVERY_S = 5
 PAUSE_AFTER_FAULT_S = 5
 STALLED_AFTER_S = 60
-
-log = logging.getLogger("tailwatch")
 
 
 class Analyzer:
@@ -44,6 +49,10 @@ class Analyzer:
         self.actions = Actions(self.telemetry, self.control, self.targets)
         self.outbox = Outbox(self.control, config.webhook)
         self.monitor = self._new_monitor()
+        self.faults = Faults()
+        checks: dict[str, Check] = {}  # Their names are stored with their incidents.
+        self.pager = Pager(self.outbox, config.dashboard_url)
+        self.checker = Checker(self.control, self.pager, checks, self._explain, self.faults)
         self.analyzed_s: float | None = None
         self._spoiled = False
         self._stopping = threading.Event()
@@ -62,6 +71,7 @@ class Analyzer:
         self.outbox.start()
         jobs = {
             self.analyze: STEP_EVERY_S,
+            self.check: CHECK_EVERY_S,
             self.publish: PUBLISH_EVERY_S,
             self._keep_up: UPKEEP_EVERY_S,
             self._roll_up: ROLL_UP_EVERY_S,
@@ -89,6 +99,21 @@ class Analyzer:
             if not self.monitor.behind or self._stopping.is_set():
                 break
         self._spoiled = False
+
+    def check(self, now_s: float | None = None) -> None:
+        self.checker.step(now_s or time.time())
+        self.outbox.wake()
+
+    def accept(self, incident_id: int, actor: str, now_s: float) -> None:
+        with self.control.read() as records:
+            is_spike = records.get(Incident, incident_id).spike_id is not None
+        if is_spike:
+            self.monitor.accept(incident_id, actor, now_s)
+        else:
+            self.checker.accept(
+                incident_id, actor, now_s, lambda held: self.monitor.accept_condition(held, now_s)
+            )
+            self.outbox.wake()
 
     def publish(self) -> None:
         changes = self.control.changes
@@ -126,6 +151,16 @@ class Analyzer:
         now_ms = time.time_ns() // NS_PER_MS
         retain(self.folder, self.telemetry, self.config.store, read_seq, now_ms)
 
+    def _explain(self, condition: Condition) -> api.Explanation:
+        during, normal = (
+            span_s and Window(span_s[0] * NS_PER_S, span_s[1] * NS_PER_S)
+            for span_s in (condition.during_s, condition.normal_s)
+        )
+        assert during
+        return scenes.explained_window(
+            self.telemetry, self.control, condition.environment, condition.service, during, normal
+        )
+
     def _new_monitor(self) -> Monitor:
         return Monitor(self.config, self.telemetry, self.control, self.outbox, time.time())
 
@@ -135,8 +170,6 @@ class Analyzer:
             try:
                 job()
             except Exception as error:
-                message = "The analyzer's %s step failed, and will be tried again: %s"
-                is_bug = not isinstance(error, OSError | Unavailable)
-                log.error(message, job.__name__, error, exc_info=is_bug)
+                self.faults.note(f"{job.__name__.strip('_')} step", error, time.time())
                 pause_s = PAUSE_AFTER_FAULT_S
             self._stopping.wait(pause_s)

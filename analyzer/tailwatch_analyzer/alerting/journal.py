@@ -1,22 +1,24 @@
 """Writes episodes down as spikes, incidents, alerts and patterns, and queues their notices."""
 
-from collections.abc import Container, Iterator
-from typing import Literal
+from collections.abc import Iterator
 
 import msgspec
 
 from tailwatch import api
 from tailwatch_analyzer.alerting.episodes import Episode
-from tailwatch_analyzer.alerting.notices import alertmanager_body
 from tailwatch_analyzer.alerting.outbox import Outbox
+from tailwatch_analyzer.alerting.pager import Pager
 from tailwatch_analyzer.alerting.rules import broken_rule, first_impression
 from tailwatch_analyzer.detection.excursion import Excursion
 from tailwatch_analyzer.moments import at_second
 from tailwatch_analyzer.patterns.filing import file_spike
-from tailwatch_store.control.models import Delivery, Incident, Spike
+from tailwatch_store.control.models import Incident, Spike
 from tailwatch_store.control.records import Records
 
-MOST_PAGES = 3  # An incident pages again when the blame moves to another service, but not for ever.
+FROM_SPIKE = (
+    *("environment", "service", "services", "summary", "explanation"),
+    *("started_at", "ended_at", "last_data_at"),
+)
 
 
 def open_episodes(records: Records) -> Iterator[Episode]:
@@ -28,19 +30,12 @@ def open_episodes(records: Records) -> Iterator[Episode]:
 
 
 def incident_message(incident: Incident) -> api.Incident:
-    spike = incident.spike
-    shared = (name for name in api.Incident.model_fields if hasattr(Spike, name))
-    return api.Incident.model_validate(
-        {name: getattr(spike, name) for name in shared}
-        | {name: getattr(incident, name) for name in ("id", "paged_at", "accepted_by", "alerts")}
-        | {"status": "resolved" if spike.ended_at else "firing"}
-    )
+    return api.Incident.model_validate(incident)
 
 
 class Journal:
     def __init__(self, outbox: Outbox, base_url: str) -> None:
-        self._outbox = outbox
-        self._base_url = base_url
+        self._pager = Pager(outbox, base_url)
 
     def write(
         self,
@@ -65,47 +60,27 @@ class Journal:
         if explanation:
             file_spike(records, spike, explanation, blamed_before)
         if episode.alerts:
-            incident = spike.incident or records.add(
-                Incident(spike=spike, opened_at=at_second(now_s), paged_about=[])
-            )
+            incident = records.add(_incident_of(spike, episode, now_s))
+            incident.live |= page
             _write_alerts(records, incident, episode)
-            self._notify(records, incident, page, now_s)
-
-    def _notify(self, records: Records, incident: Incident, page: bool, now_s: float) -> None:
-        spike, told = incident.spike, incident.paged_about
-        news = not told or (spike.kind and spike.service not in told and len(told) < MOST_PAGES)
-        notice: Literal["firing", "resolved"]
-        if spike.ended_at and told:
-            notice = "resolved"
-        elif page and news:
-            notice = "firing"
-            incident.paged_about = [*told, spike.service]
-            incident.paged_at = incident.paged_at or at_second(now_s)
-        else:
-            return
-        self._send(records, incident, notice, now_s)
+            self._pager.tell(records, incident, now_s)
 
     def tell_new_webhooks(self, records: Records, now_s: float) -> None:
         """One that was added or corrected during an incident must hear of it too."""
-        for spike in records.open_spikes():
-            if spike.incident and spike.incident.paged_at:
-                told = {
-                    row.webhook for row in records.newest(Delivery, incident_id=spike.incident_id)
-                }
-                self._send(records, spike.incident, "firing", now_s, told)
+        for incident in records.incidents(True, None):
+            self._pager.tell(records, incident, now_s)
 
-    def _send(
-        self,
-        records: Records,
-        incident: Incident,
-        notice: Literal["firing", "resolved"],
-        now_s: float,
-        skip: Container[str] = (),
-    ) -> None:
-        records.flush()
-        first_blamed = incident.paged_about[0]
-        body = alertmanager_body(incident_message(incident), notice, first_blamed, self._base_url)
-        self._outbox.put(records, incident.id, notice, body, at_second(now_s), skip)
+
+def _incident_of(spike: Spike, episode: Episode, now_s: float) -> Incident:
+    causes = spike.explanation["causes"]
+    columns = {name: getattr(spike, name) for name in FROM_SPIKE}
+    columns |= {"type": episode.type, "advice": causes[0]["advice"] if causes else ""}
+    incident = spike.incident or Incident(
+        spike=spike, severity=api.Severity.CRITICAL, opened_at=at_second(now_s)
+    )
+    for name, value in columns.items():
+        setattr(incident, name, value)
+    return incident
 
 
 def _new_spike(episode: Episode) -> Spike:
@@ -142,7 +117,7 @@ def _write_alerts(records: Records, incident: Incident, episode: Episode) -> Non
         records.put_alert(
             incident,
             identity,
-            limit_ms=alert.rule.limit_ms,
+            limit_ms=None if alert.signal.measure == "errors" else alert.rule.limit_ms,
             summary=broken_rule(alert),
             ended_at=at_second(alert.last_slow_s + 1) if alert.ended else None,
         )

@@ -19,7 +19,7 @@ def alertmanager_body(
         "alertname": "LatencySpike",
         "incident": str(incident.id),
         "service": service,
-        "severity": "critical",
+        "severity": incident.severity,
     }
     if incident.environment:
         labels["environment"] = incident.environment
@@ -65,8 +65,8 @@ def _annotations(incident: Incident) -> dict[str, str]:
     annotations = {"summary": incident.summary, "description": "\n".join(lines)}
     if incident.ended_at and incident.accepted_by:
         annotations["resolution"] = f"{incident.accepted_by} accepted this latency as normal."
-    if explanation.causes:
-        annotations["advice"] = explanation.causes[0].advice
+    if incident.advice:
+        annotations["advice"] = incident.advice
     if pattern := incident.pattern:
         seen = "for the first time" if pattern.spike_count == 1 else f"{pattern.spike_count} times"
         annotations["pattern"] = f"Pattern {pattern.id}, seen {seen}: {pattern.name}"

@@ -36,8 +36,8 @@ def incident(analyzer: Running, incident_id: int) -> api.Incident:
 
 @router.post("/incidents/{incident_id}/accept")
 def accept(analyzer: Running, incident_id: int, actor: Operator) -> api.Incident:
-    """Take the incident's latency as the new normal. A broken SLO keeps it open."""
-    analyzer.monitor.accept(incident_id, actor, time.time())
+    """Take the latency, the errors or the silence as the new normal. A broken SLO keeps it open."""
+    analyzer.accept(incident_id, actor, time.time())
     return incident(analyzer, incident_id)
 
 

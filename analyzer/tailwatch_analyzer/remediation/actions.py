@@ -94,11 +94,10 @@ class Actions:
             others = records.newest(Action, 100, service=action.service, status="applied")
             starts = [other.applied_at + DRAIN for other in others if other.id < action_id]
             ends = [other.applied_at for other in others if other.id > action_id]
-            spike = action.incident.spike if action.incident else None
-            if spike:
-                starts.append(spike.started_at)  # Calm seconds would hide how bad it was.
+            if incident := action.incident:
+                starts.append(incident.started_at)  # Calm seconds would hide how bad it was.
             end = min([at + DRAIN + WINDOW, *ends])
-            where = {"service": action.service, "environment": spike.environment if spike else None}
+            where = {"service": action.service, "environment": incident and incident.environment}
         before = self._latency(max([at - WINDOW, *starts]), at, where)
         after = self._latency(at + DRAIN, end, where)
         with self._control.write() as records:

@@ -35,7 +35,7 @@ class Alert(Message, frozen=True):
     subject: str = Field(description="The route, or for a link the caller. Empty: all routes.")
     rule: Literal["baseline", "slo"]
     percentile: float
-    limit_ms: float
+    limit_ms: float | None = Field(description="None for errors, whose limit is no time.")
     summary: str
     started_at: datetime
     ended_at: datetime | None
@@ -44,10 +44,13 @@ class Alert(Message, frozen=True):
 class Incident(Message, frozen=True):
     id: int
     status: Literal["firing", "resolved"]
+    type: IncidentType = IncidentType.LATENCY
+    severity: Severity = Severity.CRITICAL
     environment: str
     service: str = Field(description="The service that is blamed.")
-    services: list[str] = Field(description="All that are slow.")
+    services: list[str] = Field(description="All that are affected.")
     summary: str
+    advice: str = ""
     started_at: datetime
     ended_at: datetime | None
     last_data_at: datetime

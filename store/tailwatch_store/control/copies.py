@@ -1,10 +1,11 @@
 """The control tables as analysts see them. Baselines and the outbox are not among them."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
-from sqlalchemy import Select, case, select
+from sqlalchemy import Label, Select, case, select
 
 from tailwatch_store.control.models import Action, Alert, Incident, Pattern, Spike, Utc
 from tailwatch_store.control.records import Records
@@ -17,26 +18,34 @@ ARROW_TYPES = {
     datetime: pa.timestamp("us", "UTC"),
 }
 
-_SPIKE = (
-    *(Spike.environment, Spike.service, Spike.started_at, Spike.ended_at),
-    *(Spike.kind, Spike.stage, Spike.instance, Spike.summary, Spike.pattern_id),
-    *(
-        Spike.explanation[when, f"p{percentile}_ms"].as_float().label(f"{when}_p{percentile}_ms")
-        for when in ("normal", "during")
-        for percentile in (50, 99)
-    ),
-)
+_CAUSE = (Spike.kind, Spike.stage, Spike.instance)
+
+
+def _percentiles(table: type[Spike | Incident]) -> Iterator[Label[float]]:
+    for when in ("normal", "during"):
+        for figure in ("p50_ms", "p99_ms"):
+            yield table.explanation[when, figure].as_float().label(f"{when}_{figure}")
+
 
 QUERIES: dict[str, Select[*tuple[Any, ...]]] = {
-    "spikes": select(Spike.id, *_SPIKE, Incident.id.label("incident_id")).outerjoin(Incident),
+    "spikes": select(
+        *(Spike.id, Spike.environment, Spike.service, Spike.started_at, Spike.ended_at),
+        *(*_CAUSE, Spike.summary, Spike.pattern_id, *_percentiles(Spike)),
+        Incident.id.label("incident_id"),
+    ).outerjoin(Spike.incident),
     "patterns": select(Pattern.__table__),
     "alerts": select(Alert.__table__),
     "incidents": select(
         Incident.id,
-        case((Spike.ended_at.is_(None), "firing"), else_="resolved").label("status"),
-        *_SPIKE,
-        *(Incident.paged_at, Incident.accepted_by, Incident.spike_id),
-    ).join(Incident.spike),
+        case((Incident.ended_at.is_(None), "firing"), else_="resolved").label("status"),
+        *(Incident.type, Incident.severity, Incident.environment, Incident.service),
+        *(Incident.started_at, Incident.ended_at),
+        *(Incident.explanation["causes", 0, c.key].as_string().label(c.key) for c in _CAUSE),
+        *(Incident.summary, Spike.pattern_id, *_percentiles(Incident), Incident.paged_at),
+        Incident.silence["author"].as_string().label("silenced_by"),
+        *(Incident.acknowledged_by, Incident.acknowledged_at),
+        *(Incident.accepted_by, Incident.spike_id),
+    ).outerjoin(Incident.spike),
     "actions": select(
         *(Action.id, Action.service, Action.incident_id, Action.actor, Action.summary),
         *(Action.status, Action.error, Action.applied_at),

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import ColumnElement, Select, or_, select
-from sqlalchemy.orm import Session, contains_eager, selectinload
+from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy.orm import Session, selectinload
 
 from tailwatch.errors import NotFound
 from tailwatch_store.control.models import (
@@ -72,18 +72,19 @@ class Records:
         rows = select(Spike).where(Spike.environment == environment, *overlap)
         return self.session.scalars(rows).all()
 
-    def incidents(self, firing: bool | None, limit: int) -> Sequence[Incident]:
-        spike = contains_eager(Incident.spike)
-        rows: Select[Incident] = (
-            select(Incident)
-            .join(Incident.spike)
-            .options(spike.undefer(Spike.explanation), spike.selectinload(Spike.pattern))
-            .options(selectinload(Incident.alerts))
+    def incidents(self, firing: bool | None, limit: int | None) -> Sequence[Incident]:
+        rows = select(Incident).options(
+            selectinload(Incident.spike).selectinload(Spike.pattern), selectinload(Incident.alerts)
         )
         if firing is not None:
-            is_open: ColumnElement[bool] = Spike.ended_at.is_(None)
+            is_open: ColumnElement[bool] = Incident.ended_at.is_(None)
             rows = rows.where(is_open if firing else ~is_open)
         return self.session.scalars(rows.order_by(Incident.id.desc()).limit(limit)).all()
+
+    def incidents_since(self, start: datetime) -> Sequence[Incident]:
+        """Those that are open or ended after `start`, oldest first."""
+        recent = or_(Incident.ended_at.is_(None), Incident.ended_at > start)
+        return self.session.scalars(select(Incident).where(recent).order_by(Incident.id)).all()
 
     def put_alert(self, incident: Incident, identity: Json, **rest: Any) -> None:
         """Add the alert with these identifying columns, or update it."""

@@ -6,24 +6,51 @@ from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from tailwatch_store.control.models.base import LASTING_IDS, Base, Json
-from tailwatch_store.control.models.spikes import Spike
+from tailwatch_store.control.models.spikes import Pattern, Spike
 
 
 class Incident(Base):
-    """A spike that lasted."""
+    """A spike that lasted, or conditions that a check has found."""
 
     __tablename__ = "incidents"
     __table_args__ = LASTING_IDS
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    spike_id: Mapped[int] = mapped_column(ForeignKey("spikes.id"), unique=True)
+    type: Mapped[str]
+    severity: Mapped[str]
+    environment: Mapped[str]
+    service: Mapped[str]  # The one that is blamed.
+    services: Mapped[list[str]]
+    summary: Mapped[str]
+    advice: Mapped[str]
+    explanation: Mapped[Json]
+    started_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None] = mapped_column(index=True)
+    last_data_at: Mapped[datetime]
     opened_at: Mapped[datetime]
-    paged_at: Mapped[datetime | None]
-    accepted_by: Mapped[str | None]
-    paged_about: Mapped[list[str]]  # The services that its pages have blamed, in order.
 
-    spike: Mapped[Spike] = relationship(back_populates="incident")
+    spike_id: Mapped[int | None] = mapped_column(ForeignKey("spikes.id"), unique=True)
+    found_by: Mapped[str | None]  # The name of the check...
+    conditions: Mapped[list[Json]] = mapped_column(default=list)  # ...and what it last found.
+
+    live: Mapped[bool] = mapped_column(default=False)  # History that is sent late pages nobody.
+    paged_at: Mapped[datetime | None]
+    told: Mapped[Json] = mapped_column(default=dict)  # What each webhook knows of it.
+    silence: Mapped[Json | None]
+    acknowledged_by: Mapped[str | None]
+    acknowledged_at: Mapped[datetime | None]
+    accepted_by: Mapped[str | None]
+
+    spike: Mapped[Spike | None] = relationship(back_populates="incident")
     alerts: Mapped[list["Alert"]] = relationship(order_by="Alert.id")
+
+    @property
+    def status(self) -> str:
+        return "resolved" if self.ended_at else "firing"
+
+    @property
+    def pattern(self) -> Pattern | None:
+        return self.spike.pattern if self.spike else None
 
 
 class Alert(Base):
@@ -37,7 +64,7 @@ class Alert(Base):
     subject: Mapped[str]
     rule: Mapped[str]
     percentile: Mapped[float]
-    limit_ms: Mapped[float]
+    limit_ms: Mapped[float | None]
     summary: Mapped[str]
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime | None]
