@@ -1,8 +1,12 @@
 """Latency by the minute and by the hour, as logarithmic bins that add up.
 
-Bin i holds the durations nearest to 1.02^i ms, so a percentile is right within 1%. A rollup holds
-exactly its source's rows up to its position, and readers add the source's newer rows: it is as
-fresh as its source however seldom it is fed. Late data only adds rows, which merges sum.
+Bin i holds the durations nearest to 1.02^i ms, so a percentile is right within 1%. A bin that has a
+round number in it (1, 1.5, 2 and so on to 9.5, times a power of ten) is split there, so that the
+requests over such a limit are counted exactly.
+
+A rollup holds exactly its source's rows up to its position, and readers add the source's newer
+rows: it is as fresh as its source however seldom it is fed. Late data only adds rows, which merges
+sum.
 """
 
 from collections.abc import Iterable, Sequence
@@ -23,33 +27,57 @@ BIN_GROWTH = 1.02
 BIN_MS = f"pow({BIN_GROWTH}::DOUBLE, bin)"
 MOST_ROWS = 1_000_000  # Of the source in one commit, which bounds memory on a backlog.
 
+# A request has a row for each of these that is known of it.
+DURATION, TOKEN_TIMES = ("duration",), ("first_token", "per_token")
+
 SERIES = ("environment", "namespace", "service", "route", "model", "model_version")
 COLUMNS = pa.schema(
     {
         "seq": INT,
         "time_ns": INT,  # The start of the period in which the requests ended.
+        "measure": TEXT,
         **dict.fromkeys(SERIES, TEXT),
         "failed": pa.bool_(),
         "bin": INT,
+        "above": pa.bool_(),  # The bin has a round number in it, and these took longer than that.
         "weight": REAL,
         "samples": REAL,  # How many requests were really measured.
     }
 )
-KEY = f"time_ns, {', '.join(SERIES)}, failed, bin"
+KEY = f"time_ns, measure, {', '.join(SERIES)}, failed, bin, above"
 
 
-def as_bins(source: TableSpec, files: Sequence[str], period_ns: int, where: str) -> str:
-    """SQL for requests or buckets in a rollup's columns, one row for each."""
-    counted = source is BUCKETS
-    series = (name if name in source.columns.names else f"NULL::TEXT AS {name}" for name in SERIES)
-    duration_ms = "least(greatest(duration_ms, 0.001), 1e13)"
-    return f"""
-        SELECT seq, end_ns // {period_ns} * {period_ns} AS time_ns, {", ".join(series)},
-            coalesce(failed, false) AS failed,
-            round(ln({duration_ms}) / ln({BIN_GROWTH}::DOUBLE))::BIGINT AS bin,
-            weight, {"weight" if counted else "1::DOUBLE"} AS samples
-        FROM {scan(source, files)} WHERE weight > 0 AND {where}
-    """
+def binned(ms: str) -> str:
+    """SQL for the columns `bin` and `above` of a time."""
+    ms = f"least(greatest({ms}, 0.001), 1e13)"
+    unit = f"(pow(10, floor(log10({ms}))) / 2)"
+    nearest = f"(round({ms} / {unit}) * {unit})"
+    own, its = (f"round(ln({each}) / ln({BIN_GROWTH}::DOUBLE))::BIGINT" for each in (ms, nearest))
+    return f"{own} AS bin, {ms} > {nearest} * (1 + 1e-12) AND {own} = {its} AS above"
+
+
+def as_bins(
+    source: TableSpec,
+    files: Sequence[str],
+    period_ns: int,
+    where: str,
+    measures: Sequence[str] = DURATION,
+) -> str:
+    """SQL for requests or buckets in a rollup's columns, one row for each and each measure."""
+    names = source.columns.names
+    series = ", ".join(name if name in names else f"NULL::TEXT AS {name}" for name in SERIES)
+    selects = (
+        f"""
+        SELECT seq, end_ns // {period_ns} * {period_ns} AS time_ns, '{measure}' AS measure,
+            {series}, coalesce(failed, false) AS failed, {binned(f"{measure}_ms")},
+            weight, {"weight" if source is BUCKETS else "1::DOUBLE"} AS samples
+        FROM {scan(source, files)}
+        WHERE weight > 0 AND {where} {f"AND {measure}_ms >= 0" if measure in TOKEN_TIMES else ""}
+        """
+        for measure in measures
+        if f"{measure}_ms" in names
+    )
+    return f"SELECT * FROM {union(selects)}"
 
 
 class Rollup(Table):
@@ -66,12 +94,18 @@ class Rollup(Table):
             source = self.source.snapshot()
             upto_seq = _next_stop(source, after_seq)
             fresh = f"seq > {after_seq} AND seq <= {upto_seq}"
-            bins = as_bins(self.source.spec, source.paths(after_seq), self.period_ns, fresh)
+            files = source.paths(after_seq)
+            bins = as_bins(self.source.spec, files, self.period_ns, fresh, DURATION + TOKEN_TIMES)
             self.append(_summed(f"({bins})"), upto_seq)
             after_seq = upto_seq
 
     def bins(
-        self, own: Snapshot, source: Snapshot, from_ns: int | None = None, to_ns: int | None = None
+        self,
+        own: Snapshot,
+        source: Snapshot,
+        from_ns: int | None = None,
+        to_ns: int | None = None,
+        measures: Sequence[str] = DURATION,
     ) -> list[str]:
         """SQL selects that together count each request once. Take `own` before `source`.
 
@@ -79,10 +113,11 @@ class Rollup(Table):
         """
         selects = []
         if files := own.paths(None, from_ns, to_ns):
-            selects.append(f"SELECT * FROM {scan(self.spec, files)}")
+            wanted = ", ".join(f"'{measure}'" for measure in measures)
+            selects.append(f"SELECT * FROM {scan(self.spec, files)} WHERE measure IN ({wanted})")
         if files := source.paths(own.position, from_ns, to_ns):
             newer = f"seq > {own.position}"
-            selects.append(as_bins(self.source.spec, files, self.period_ns, newer))
+            selects.append(as_bins(self.source.spec, files, self.period_ns, newer, measures))
         return selects
 
     def _combine(self, paths: Sequence[Path]) -> Iterable[pa.Table]:

@@ -1,6 +1,8 @@
 """The SQL of the analysts' views. It must also run on DuckDB 1.0, so it has no lambdas."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from tailwatch.analysts import FOLDER_MARK
@@ -8,12 +10,23 @@ from tailwatch.conventions import NS_PER_MS
 from tailwatch_store.engine import scan
 from tailwatch_store.metric_views import COUNTERS, HISTOGRAM_BUCKETS
 from tailwatch_store.queries import Telemetry
-from tailwatch_store.rollups import BIN_MS, HOUR_NS, MINUTE_NS, SERIES, TIERS, union
+from tailwatch_store.rollups import (
+    BIN_MS,
+    DURATION,
+    HOUR_NS,
+    MINUTE_NS,
+    SERIES,
+    TIERS,
+    TOKEN_TIMES,
+    union,
+)
 from tailwatch_store.schema import BUCKETS, LINKS, METRICS, REQUESTS, SPANS, TableSpec
 
 JSON_COLUMNS = {"attributes", "resource", "events", "links", "exemplars"}
 TIME_COLUMNS = {"start_ns": "start_time", "end_ns": "end_time", "time_ns": "time"}
 PERIOD_COLUMNS = {MINUTE_NS: "minute", HOUR_NS: "hour"}
+# The measures of the views of each name, and the columns that tell their series apart.
+TOPICS = {"latency": (DURATION, SERIES), "token_latency": (TOKEN_TIMES, (*SERIES, "measure"))}
 
 
 def view_queries(telemetry: Telemetry) -> dict[str, str]:
@@ -26,31 +39,33 @@ def view_queries(telemetry: Telemetry) -> dict[str, str]:
         spec.name: f"SELECT {_columns(spec)} FROM {scan(spec, tables[spec.name].paths())}"
         for spec in (SPANS, METRICS, REQUESTS, LINKS, BUCKETS)
     }
-    for period_ns, period in PERIOD_COLUMNS.items():
+    for (topic, (measures, series)), period_ns in product(TOPICS.items(), PERIOD_COLUMNS):
         bins = union(
             select
             for rollup in telemetry.rollups
             if rollup.period_ns == period_ns
-            for select in rollup.bins(tables[rollup.spec.name], tables[rollup.source.spec.name])
+            for select in rollup.bins(
+                tables[rollup.spec.name], tables[rollup.source.spec.name], measures=measures
+            )
         )
-        name = f"latency_bins_{TIERS[period_ns]}"
+        name, period = f"{topic}_bins_{TIERS[period_ns]}", PERIOD_COLUMNS[period_ns]
         views[name] = f"""
-            SELECT {_moment("time_ns")} AS "{period}", {", ".join(SERIES)}, failed,
+            SELECT {_moment("time_ns")} AS "{period}", {", ".join(series)}, failed,
                 {BIN_MS} AS duration_ms, weight, samples
             FROM {bins}
         """
-        views[f"latency_{TIERS[period_ns]}"] = _percentiles(name, period)
+        views[f"{topic}_{TIERS[period_ns]}"] = _percentiles(name, period, series)
     return views | {"counters": COUNTERS, "histogram_buckets": HISTOGRAM_BUCKETS}
 
 
-def _percentiles(bins: str, period: str) -> str:
+def _percentiles(bins: str, period: str, columns: Sequence[str]) -> str:
     """A percentile is the least duration that this share of the weight does not exceed.
 
     The slack keeps rounding in the running sum from moving it to the next bin.
     """
-    key = ", ".join((f'"{period}"', *SERIES))
+    key = ", ".join((f'"{period}"', *columns))
     # Sorting by one number is cheaper than by five texts. Filters on the other two still prune.
-    others = ", ".join(name for name in SERIES if name != "service")
+    others = ", ".join(name for name in columns if name != "service")
     series = f'PARTITION BY "{period}", service, hash({others})'
     percentiles = (
         f"min(CASE WHEN below >= total * {p / 100 - 1e-12}::DOUBLE THEN duration_ms END) AS p{p}_ms"
