@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from tailwatch.config import Config
 from tailwatch.conventions import NS_PER_S
 from tailwatch_analyzer.detection.gatherer import Gatherer
-from tailwatch_analyzer.detection.signals import Samples, Signal, of_buckets, of_links, of_requests
+from tailwatch_analyzer.detection.sampling import Promises, of_links, of_requests
+from tailwatch_analyzer.detection.signals import Samples, Signal
 from tailwatch_analyzer.histograms.coverage import REMEMBERED_S
 from tailwatch_analyzer.histograms.follower import HistogramFollower
 from tailwatch_analyzer.requests.follower import Follower, under_full_names
@@ -20,9 +21,14 @@ HISTOGRAM_PATIENCE_S = 8
 
 class Feed:
     def __init__(
-        self, config: Config, telemetry: Telemetry, seqs: Mapping[str, int], now_s: float
+        self,
+        config: Config,
+        telemetry: Telemetry,
+        promises: Promises,
+        seqs: Mapping[str, int],
+        now_s: float,
     ) -> None:
-        self._config = config
+        self._promises = promises
         self._spans = Follower(telemetry, seqs.get("spans", 0), config.adapter)
         self._requests = Gatherer("service", "instance", EXPORT_PATIENCE_S)
         self._links = Gatherer("callee", "callee_instance", EXPORT_PATIENCE_S)
@@ -48,10 +54,10 @@ class Feed:
             self._histograms.coverage.note_traced(requests)
         series: list[tuple[Signal, Samples]] = []
         if requests := self._requests.complete(requests, now_s, last):
-            series += of_requests(requests, self._config.slo_ms)
+            series += of_requests(requests, self._promises)
         if links := self._links.complete(links, now_s, last):
             series += of_links(links)
         settled_seq = self._metrics.seq(now_s, 0 if last else HISTOGRAM_PATIENCE_S)
         if buckets := self._histograms.step(settled_seq):
-            series += of_buckets(under_full_names(buckets), self._config.slo_ms)
+            series += of_requests(under_full_names(buckets), self._promises)
         return series

@@ -5,24 +5,29 @@ transaction. After a crash what came since is judged again, so no page is lost o
 """
 
 import logging
+import math
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from tailwatch import api
 from tailwatch.config import Config
 from tailwatch.errors import Conflict, Unavailable, UserError
+from tailwatch_analyzer.alerting.condition import Condition
 from tailwatch_analyzer.alerting.episodes import Episode, Episodes
 from tailwatch_analyzer.alerting.journal import Journal, open_episodes, unexplained
 from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.progress import REFRESH_S, Progress
-from tailwatch_analyzer.detection.detector import Detector, ServiceKey
+from tailwatch_analyzer.alerting.vigils import drifts, silences
+from tailwatch_analyzer.detection.detector import Detector
 from tailwatch_analyzer.detection.excursion import Excursion
+from tailwatch_analyzer.detection.signals import ServiceKey
 from tailwatch_analyzer.feed import Feed
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES
 from tailwatch_analyzer.scenes import explained
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Incident
+from tailwatch_store.control.records import Records
 from tailwatch_store.queries import Telemetry
 
 SAVE_EVERY_S = 30
@@ -42,11 +47,11 @@ class Monitor:
         self._detecting = threading.Lock()  # Held briefly, so that the API never waits for long.
         with control.write() as records:
             self._saved_seqs = records.cursors()
-            self._detector = Detector(config.slo_ms, records.baselines())
-            self._episodes = Episodes(self._detector.connected, open_episodes(records))
+            self._detector = Detector(config.slo, records.baselines(), int(now_s))
+            self._episodes = Episodes(self._detector.calls.connected, open_episodes(records))
             self._journal.tell_new_webhooks(records, now_s)
-        self._feed = Feed(config, telemetry, self._saved_seqs, now_s)
-        self._saved_s = now_s
+        self._feed = Feed(config, telemetry, self._detector.promises, self._saved_seqs, now_s)
+        self._saved_s = self._caught_up_s = now_s
         self._progress = {episode: Progress(now_s, now_s) for episode in self._episodes.open}
         self._absorb(self._detector.drop_outdated_rules(), now_s)
 
@@ -60,7 +65,9 @@ class Monitor:
             if series := self._feed.step(now_s, last):
                 with self._detecting:
                     self._absorb(self._detector.observe(series, int(now_s)), now_s)
-            self._write(now_s, save=last or not 0 <= now_s - self._saved_s < SAVE_EVERY_S)
+            if not self.behind:
+                self._caught_up_s = now_s
+            self._write(now_s, last or not 0 <= now_s - self._saved_s < SAVE_EVERY_S, last)
 
     def accept(self, incident_id: int, actor: str, now_s: float) -> None:
         with self._turn():
@@ -79,6 +86,26 @@ class Monitor:
             self._absorb(ended, now_s)
             self._progress[episode].refresh_at_s = now_s
             self._write(now_s, save=True)
+
+    def accept_condition(self, condition: Condition, now_s: float) -> None:
+        """Take a drift or a silence as normal."""
+        service = condition.environment, condition.service
+        with self._turn():
+            with self._detecting:
+                if condition.type is api.IncidentType.SILENCE:
+                    self._detector.accept_silence(service, int(now_s))
+                else:
+                    self._absorb(self._detector.accept([service], int(now_s)), now_s)
+            self._write(now_s, save=True, last=True)
+
+    def drifts(self, now_s: float, still_open: Mapping[str, Condition]) -> list[Condition]:
+        with self._detecting:
+            return list(drifts(self._detector))
+
+    def silences(self, now_s: float, still_open: Mapping[str, Condition]) -> list[Condition]:
+        with self._detecting:
+            # Behind on its reading, the analyzer cannot tell who has gone silent.
+            return list(silences(self._detector, min(now_s, self._caught_up_s), still_open))
 
     def known(self) -> list[ServiceKey]:
         with self._detecting:
@@ -106,8 +133,10 @@ class Monitor:
     def _usual(self, service: ServiceKey) -> api.Latency | None:
         if (baseline := self._detector.usual(service)) is None:
             return None
-        known = (p for p, least in LEAST_SAMPLES.items() if baseline.samples >= least)
-        levels = {f"p{percentile}_ms": baseline.percentile_ms(percentile) for percentile in known}
+        known = [p for p, least in LEAST_SAMPLES.items() if baseline.samples >= least]
+        levels = {
+            f"p{p}_ms": ms for p, ms in zip(known, baseline.percentiles_ms(known), strict=True)
+        }
         return api.Latency(requests=baseline.weights.sum(), **levels)
 
     def _absorb(self, excursions: list[Excursion], now_s: float) -> None:
@@ -118,7 +147,7 @@ class Monitor:
         progress = self._progress.setdefault(episode, Progress(now_s, now_s + REFRESH_S[0]))
         progress.unsaved = progress.unexplained = True
 
-    def _write(self, now_s: float, save: bool) -> None:
+    def _write(self, now_s: float, save: bool, last: bool = False) -> None:
         explanations = self._weigh_tentative(now_s)
         ready = [each for each in self._progress if each in explanations or not each.tentative]
         pages = {each for each in ready if self._progress[each].should_page(each, now_s)}
@@ -129,7 +158,7 @@ class Monitor:
             if due and episode not in explanations:
                 explanations[episode] = self._explain(episode, now_s)
         news = any(episode.spike_id is None for episode in ready)
-        if not (explanations or news or (save and self._feed.seqs != self._saved_seqs)):
+        if not (explanations or news or last or (save and self._feed.seqs != self._saved_seqs)):
             return
         with self._control.write() as records:
             for episode in sorted(ready, key=lambda each: each.onset_s):
@@ -140,9 +169,14 @@ class Monitor:
                     progress.paged |= episode in pages
                 if episode.ended:
                     del self._progress[episode]
-            records.save_progress(self._feed.seqs, self._detector.take_changes())
+            self._save(records, math.inf if last else now_s)
         self._saved_seqs, self._saved_s = self._feed.seqs, now_s
         self._outbox.wake()
+
+    def _save(self, records: Records, due_by_s: float) -> None:
+        with self._detecting:
+            changes = self._detector.take_changes(due_by_s)
+        records.save_progress(self._feed.seqs, changes)
 
     def _weigh_tentative(self, now_s: float) -> dict[Episode, api.Explanation]:
         """Merge late effects into their incident. Return the new faults, explained."""
@@ -169,7 +203,7 @@ class Monitor:
 
     def _explain(self, episode: Episode, now_s: float) -> api.Explanation:
         self._progress[episode].explained(now_s)
-        services = self._detector.connected((episode.environment, episode.services[0]))
+        services = self._detector.calls.connected((episode.environment, episode.services[0]))
         try:
             found = explained(self._telemetry, self._control, episode, services)
         except Exception:

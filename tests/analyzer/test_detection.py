@@ -1,59 +1,8 @@
-import json
-
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from tailwatch_analyzer.alerting.episodes import Episodes
-from tailwatch_analyzer.detection.detector import MAX_SIGNALS_PER_SERVICE, Detector
-from tailwatch_analyzer.detection.gatherer import Gatherer
-from tailwatch_analyzer.detection.signals import of_requests
-
-EXPORT_EVERY_S = 5
-
-
-class Feed:
-    """Poisson traffic into a detector, exported every five seconds as the stock SDK does."""
-
-    def __init__(self, slo=None, seed=0):
-        self.slo = lambda _: slo or {}
-        self.detector = Detector(self.slo, {})
-        self.episodes = Episodes(self.detector.connected)
-        self.random = np.random.default_rng(seed)
-        self.now_s = 10_000
-        self.gatherer = Gatherer("service", "instance", 6)
-        self.seen = {}
-
-    @property
-    def incidents(self):
-        return ["resolved" if each.ended else "firing" for each in self.seen if each.alerts]
-
-    def send(self, ends_s, ms, route="/predict", failed=False, weight=1.0, instance=""):
-        columns = {"environment": "", "service": "fraud", "route": route, "failed": failed}
-        columns |= {"instance": instance, "weight": weight, "duration_ms": ms, "own_time_ms": ms}
-        rows = {name: np.broadcast_to(value, len(ends_s)) for name, value in columns.items()}
-        requests = pa.table(rows | {"end_ns": (ends_s * 1e9).astype(np.int64)})
-        requests = self.gatherer.complete(requests, self.now_s, everything=False)
-        moved = self.detector.observe(
-            of_requests(requests, self.slo) if requests else [], self.now_s
-        )
-        self.seen |= dict.fromkeys(self.episodes.absorb(moved))
-
-    def draw(self, from_s, to_s, ms, rate=20, sigma=0.3, slow_share=0, slow_ms=0):
-        count = self.random.poisson(rate * (to_s - from_s))
-        typical = np.where(self.random.random(count) < slow_share, slow_ms, ms)
-        return self.random.uniform(from_s, to_s, count), typical * self.random.lognormal(
-            0, sigma, count
-        )
-
-    def run(self, seconds, ms, every_s=EXPORT_EVERY_S, failed=False, **shape):
-        end_s = self.now_s + seconds
-        while self.now_s < end_s:
-            from_s, self.now_s = self.now_s, min(self.now_s + every_s, end_s)
-            if ms is not None:
-                self.send(*self.draw(from_s, self.now_s, ms, **shape), failed=failed)
-        return self
-
+from tailwatch_analyzer.detection.detector import MAX_ROUTES
+from tests.analyzer.feeding import EXPORT_EVERY_S, Feed
 
 # Steps of (seconds, median ms), where None is silence. Then the incidents at the end.
 STORIES = {
@@ -201,7 +150,9 @@ def test_a_route_that_nobody_calls_any_more_lets_go_of_its_incident():
 
 
 def test_quick_failures_are_not_recovery():
-    assert Feed().run(60, 10).run(20, 50).run(60, 1, failed=True).incidents == ["firing"]
+    feed = Feed().run(60, 10).run(20, 50).run(60, 1, columns={"failed": True})
+    assert feed.incidents == ["firing"]
+    assert not any(alert.ended for episode in feed.seen for alert in episode.alerts)
 
 
 def test_keeping_every_slow_request_of_a_sample_is_no_spike():
@@ -247,15 +198,11 @@ def test_frequent_exports_of_a_busy_route_do_not_erase_a_rare_one():
 def test_routes_with_ids_in_them_are_bounded():
     feed = Feed()
     feed.send(np.full(1000, 1.0), 10, route=[f"/user/{number}" for number in range(1000)])
-    assert len(feed.detector.services["", "fraud"]) == MAX_SIGNALS_PER_SERVICE + 1
+    assert len({signal.subject for signal in feed.detector.services["", "fraud"]}) == MAX_ROUTES + 1
 
 
 def test_saved_state_carries_on():
-    feed = Feed().run(60, 10).run(20, 50)
-    saved = {
-        tuple(key): json.loads(json.dumps(v)) for key, v in feed.detector.take_changes().items()
-    }
-    feed.detector = Detector(feed.slo, saved)
+    feed = Feed().run(60, 10).run(20, 50).restart()
     assert feed.run(20, 50).incidents == ["firing"]
     assert feed.run(20, 10).incidents == ["resolved"]
 
@@ -267,6 +214,8 @@ SLOS = {
     "p90 met": ({90: 50}, {"slow_share": 0.04, "slow_ms": 200}, []),
     "p99 missed": ({99: 50}, {"slow_share": 0.04, "slow_ms": 200}, ["firing"]),
     "p99 met": ({99: 50}, {"slow_share": 0.003, "slow_ms": 200}, []),
+    "p50 only just met": ({50: 10.5}, {}, []),
+    "p99.9 missed": ({99.9: 50}, {"slow_share": 0.01, "slow_ms": 200, "rate": 200}, ["firing"]),
     "too few requests to tell": ({99: 5}, {"rate": 0.02}, []),
 }
 

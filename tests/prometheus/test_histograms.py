@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,13 +14,14 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, InMemoryMet
 from tailwatch.config.scrape import Histogram as Configured
 from tailwatch_analyzer.detection.detector import Detector
 from tailwatch_analyzer.detection.excursion import Phase
-from tailwatch_analyzer.detection.signals import of_buckets
+from tailwatch_analyzer.detection.sampling import of_requests
 from tailwatch_analyzer.histograms.follower import HistogramFollower
 from tailwatch_analyzer.histograms.series import Interval, counts_of
 from tailwatch_analyzer.histograms.spread import MOST_ROWS, spread
 from tailwatch_analyzer.percentiles import percentiles
 from tailwatch_store.engine import query
 from tailwatch_store.schema import BUCKETS
+from tests.analyzer.feeding import slos_of
 from tests.prometheus.fleet import Histogram, Scraped, Store, Vllm, ns
 from tests.support import otlp
 
@@ -216,17 +218,47 @@ def test_pages(store, monkeypatch, durations, slo, interval_s, pages):
     monkeypatch.setattr(store.telemetry.buckets, "append", lambda *_: None)
     follower, detector = (
         HistogramFollower(store.telemetry, 0),
-        Detector(lambda _: slo, {}),
+        Detector(slos_of("llm", slo), {}, 0),
     )
     alerts = {}
     while not follower.done_seq or follower.behind:
         if rows := follower.step(store.telemetry.metrics.position()):
             moved = detector.observe(
-                of_buckets(rows, lambda _: slo), max(rows["end_ns"].to_pylist()) // 10**9
+                of_requests(rows, detector.promises), max(rows["end_ns"].to_pylist()) // 10**9
             )
             alerts |= {each.key: each for each in moved if each.phase is Phase.ALERT}
     assert bool(alerts) == pages
     assert not any(each.ended for each in alerts.values())
+
+
+STREAMS = {
+    "long answers": ({"tokens": 2000}, set()),
+    "a late first token": ({"first_s": 0.8}, {"first_token"}),
+    "slow tokens": ({"each_s": 0.1}, {"per_token"}),
+}
+
+
+@pytest.mark.parametrize(("change", "broken"), STREAMS.values(), ids=STREAMS)
+def test_an_llm_is_judged_by_its_token_times(store, change, broken):
+    random, target = np.random.default_rng(0), Scraped()
+    whole = Histogram("vllm:e2e_request_latency_seconds")
+    first = Histogram("vllm:time_to_first_token_seconds", (0.05, 0.1, 0.25, 0.5, 1, 2.5))
+    each = Histogram("vllm:inter_token_latency_seconds", (0.01, 0.025, 0.05, 0.075, 0.1, 0.2))
+
+    def page(tokens=100, first_s=0.1, each_s=0.02):
+        spread = random.lognormal(0, 0.2, 50)
+        whole.observe(spread * (first_s + tokens * each_s))
+        first.observe(spread * first_s)
+        each.observe(np.repeat(spread * each_s, tokens))
+        return whole.page() + first.page() + each.page()
+
+    store.add(*(target.export(page(**change if s > 90 else {}), s) for s in range(0, 130, 5)))
+    rows = HistogramFollower(store.telemetry, 0).step(store.telemetry.metrics.position())
+    detector = Detector([], {}, 0)
+    moved = detector.observe(of_requests(rows, detector.promises), ns(130) // 10**9)
+    assert {each.signal.measure for each in moved if each.phase is Phase.ALERT} == broken
+    stored = store.telemetry.buckets.snapshot().paths()
+    assert pq.read_table(stored)["weight"].to_numpy().sum() == pytest.approx(25 * 50)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 
 from tailwatch.api import Explanation, IncidentType
 from tailwatch_analyzer.detection.baseline import READY_AFTER_SAMPLES
-from tailwatch_analyzer.detection.detector import ServiceKey
 from tailwatch_analyzer.detection.excursion import CALM_S, Excursion, Phase
+from tailwatch_analyzer.detection.signals import ERRORS, ServiceKey
 
 JOIN_S = 30  # Effects reach the services of one call graph within this of each other.
 NEW_FAULT_SCORE = 0.7  # Twice as slow as during the incident so far.
@@ -46,7 +46,7 @@ class Episode:
 
     @property
     def type(self) -> IncidentType:
-        only_errors = all(each.signal.measure == "errors" for each in self.deciding)
+        only_errors = all(each.signal.measure == ERRORS for each in self.deciding)
         return IncidentType.ERRORS if only_errors else IncidentType.LATENCY
 
     @property

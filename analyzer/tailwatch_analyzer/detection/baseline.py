@@ -4,7 +4,7 @@ Latencies have heavy tails and several modes, so no distribution is assumed.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from tailwatch_analyzer.detection.signals import Samples
 GROWTH = 1.04  # From one bin to the next, so a percentile is right within 2%.
 SMALLEST_MS = 0.001
 BINS = 600  # Up to about four hours.
+MIDDLES_MS = SMALLEST_MS * GROWTH ** (np.arange(BINS) + 0.5)
 
 HALF_LIFE_S = 3600  # Short enough to follow a daily cycle.
 LONGEST_FADE_S = 60  # A gap in the traffic is no reason to forget.
@@ -31,10 +32,8 @@ class Baseline:
         self.last_s = 0  # Of the samples that were learned last.
         self.covered_s = 0.0  # Seconds of traffic, faded like the samples.
 
-    def learn(self, samples: Samples) -> None:
-        samples = samples.select(~samples.failed)
-        if not len(samples.ms):
-            return
+    def learn(self, samples: Samples) -> float:
+        """Return the seconds of traffic that they add."""
         first_s, last_s = int(samples.second[0]), int(samples.second[-1])
         self.first_s = first_s if self.first_s is None else min(self.first_s, first_s)
         # A late export from another replica adds no time, and history adds only its own.
@@ -47,6 +46,7 @@ class Baseline:
         self.weights *= kept
         self.weights += np.bincount(np.minimum(bins.astype(int), BINS - 1), samples.weight, BINS)
         self.samples = self.samples * kept + float(samples.seen.sum())
+        return min(elapsed_s, LONGEST_GAP_S)
 
     @property
     def usual_gap_s(self) -> float:
@@ -57,10 +57,16 @@ class Baseline:
             return False
         return max(second - self.first_s, self.covered_s) >= READY_AFTER_S
 
-    def percentile_ms(self, percentile: float) -> float:
+    def percentiles_ms(self, percentiles: Sequence[float]) -> list[float]:
         below = self.weights.cumsum()
-        index = int(below.searchsorted(below[-1] * percentile / 100 * (1 - 1e-12)))
-        return SMALLEST_MS * math.pow(GROWTH, index + 0.5)
+        wanted = np.array(percentiles) * (below[-1] / 100 * (1 - 1e-12))
+        index = below.searchsorted(wanted)
+        within = 1 - (below[index] - wanted) / self.weights[index]
+        found: list[float] = (SMALLEST_MS * GROWTH ** (index + within)).tolist()
+        return found
+
+    def mean_log_ms(self, plus_ms: float) -> float:
+        return float(np.log(MIDDLES_MS + plus_ms) @ self.weights / self.weights.sum())
 
     def chance_above(self, limit_ms: float) -> float:
         """How often a normal request passes the limit.
@@ -70,8 +76,8 @@ class Baseline:
         """
         index = int(math.log(limit_ms / SMALLEST_MS) / math.log(GROWTH))
         seen = float(self.weights[index:].sum() / self.weights.sum())
-        unseen = min(1.0, self.percentile_ms(100) / limit_ms)
-        return (seen * self.samples + unseen) / (self.samples + 1)
+        unseen = min(1.0, MIDDLES_MS[self.weights.nonzero()[0][-1]] / limit_ms)
+        return float(seen * self.samples + unseen) / (self.samples + 1)
 
     @classmethod
     def merged(cls, parts: Iterable["Baseline"]) -> Self:
@@ -82,7 +88,7 @@ class Baseline:
         return whole
 
     def dump(self) -> dict[str, Any]:
-        used = np.flatnonzero(self.weights)
+        used = np.flatnonzero(self.weights > self.weights.sum() * 1e-9)  # The rest has faded.
         return vars(self) | {"bins": used.tolist(), "weights": self.weights[used].tolist()}
 
     @classmethod

@@ -11,12 +11,13 @@ capped, and an alert also needs several slow seconds. A second with no requests 
 silence is never recovery.
 """
 
+import math
 from enum import StrEnum
 from typing import Literal, NamedTuple, Self
 
 from msgspec import Struct
 
-from tailwatch_analyzer.detection.signals import Signal
+from tailwatch_analyzer.detection.signals import ERRORS, Numbers, Signal
 
 SPIKE_SCORE = 9.0  # Also the cap on one second's step, so one very bad second is a spike.
 ALERT_SCORE = 15.0  # Once in three million.
@@ -26,9 +27,16 @@ MAX_SCORE = 20.0
 # the easier it is for a few unrelated hiccups to fill it.
 HOLD_S = ((0.5, 5), (0.1, 8), (0.0, 15))
 
+MAX_EVIDENCE = math.log(50)  # A baseline is never exact, so no one request proves much.
+MIN_EVIDENCE = 0.5  # Below this, normal traffic passes the limit too often to tell anything.
+# A service may live close to its SLO, so the odds of a slow request must be this many times the
+# promised ones for an alert to begin. It ends only when the promise is kept.
+SLO_ODDS = 1.5
+
 GAP_S = 60
 CALM_EVIDENCE = 7.0  # Slow requests that would have come by now, were it not over.
-NEAR = 0.9  # An alert stays on while latency hovers above this share of the limit...
+# An alert stays on while latency hovers above this share of the limit...
+NEAR = {"slo": 0.9, "baseline": 0.75}
 HOVER_S = 300  # ...but not for ever, since the usual level may lie there.
 
 
@@ -41,20 +49,48 @@ class Phase(StrEnum):
 CALM_S = {Phase.SPIKE: 10, Phase.ALERT: 15}
 
 
+def evidence_for(budget: float, chance: float) -> float:
+    """w, where a normal request is slow with this chance. 0: there can be no such rule."""
+    evidence = math.log(budget / chance)
+    return min(evidence, MAX_EVIDENCE) if evidence >= MIN_EVIDENCE else 0
+
+
 class Rule(NamedTuple):
     source: Literal["baseline", "slo"]
     percentile: float
     limit_ms: float
     evidence: float  # w
     worsening: int = 0  # Above 0, its baseline is the level of an incident.
+    floor_ms: float = 0  # The part of the limit that is the same for every request...
+    factor: float = 1  # ...while the rest is that of a request with this factor.
 
     @property
     def name(self) -> str:
         return f"{self.source} p{self.percentile:g}" + "+" * self.worsening
 
+    def limits_ms(self, factors: Numbers | float) -> Numbers | float:
+        return (self.limit_ms - self.floor_ms) / self.factor * factors + self.floor_ms
+
+    def for_factor(self, factor: float) -> "Rule":
+        """The same rule, with the limit that people should be told of."""
+        if factor == self.factor:
+            return self
+        return self._replace(limit_ms=float(self.limits_ms(factor)), factor=factor)
+
+    @property
+    def bar(self) -> float:
+        """The share of slow requests above which an alert can begin."""
+        odds = SLO_ODDS if self.source == "slo" else 1
+        return odds * self.budget / (1 + (odds - 1) * self.budget)
+
     @property
     def budget(self) -> float:
         return 1 - self.percentile / 100
+
+
+def name_of(signal: Signal, rule: Rule) -> str:
+    """Tells it from the signal's other rules. The one rule on errors has a moving percentile."""
+    return ERRORS if signal.measure == ERRORS else rule.name
 
 
 class Second(NamedTuple):
@@ -95,11 +131,11 @@ class Excursion(Struct):
 
     @property
     def key(self) -> tuple[Signal, str, int]:
-        return self.signal, self.rule.name, self.onset_s
+        return self.signal, name_of(self.signal, self.rule), self.onset_s
 
     def advance(self, now: Second) -> None:
         """Seconds may come a little out of order, as replicas export at different moments."""
-        budget = self.rule.budget
+        budget = self.rule.budget if self.phase is Phase.ALERT else self.rule.bar
         hovering = self.phase is Phase.ALERT and now.second - self.last_slow_s < HOVER_S
         excess = (now.near if hovering else now.slow) - budget * now.requests
         step = self.rule.evidence * excess / (1 - budget)
@@ -129,7 +165,7 @@ class Excursion(Struct):
     def _has_lasted(self) -> bool:
         share = self._slow_share
         hold_s = next(seconds for least, seconds in HOLD_S if share >= least)
-        return share > self.rule.budget and self.slow_seconds >= hold_s
+        return share > self.rule.bar and self.slow_seconds >= hold_s
 
     def _is_calm(self) -> bool:
         if self.last_data_s - self.calm_from_s < CALM_S[self.phase]:

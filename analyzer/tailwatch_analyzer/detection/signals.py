@@ -1,16 +1,20 @@
-"""The series that the detector watches, and how requests, links and histograms feed them."""
+"""The series that the detector watches, and their samples."""
 
-from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tailwatch.conventions import NS_PER_S
+from tailwatch.conventions import Stage
 
-Measure = Literal["duration", "own_time", "link_gap", "errors"]
+Numbers = NDArray[np.float64]
+ServiceKey = tuple[str, str]  # Environment and full name.
+
+DURATION, FIRST_TOKEN, PER_TOKEN = FELT = "duration", "first_token", "per_token"
+OWN_TIME, LINK_GAP, ERRORS, SLO = "own_time", "link_gap", "errors", "slo"
+STAGES = {f"{stage}_stage": stage for stage in Stage if stage is not Stage.OTHER}
 
 ALL_ROUTES = ""
 OTHER_ROUTES = "(other routes)"
@@ -19,78 +23,46 @@ OTHER_ROUTES = "(other routes)"
 class Signal(NamedTuple):
     environment: str
     service: str
-    measure: Measure
-    subject: str  # The route, or for a link the caller.
+    measure: str
+    subject: str  # The route; for a link the caller; for an SLO its label.
+
+
+class Trait(IntEnum):
+    """What a request's time rightly depends on, as a class: a name's hash, or a size's rank."""
+
+    VERSION = 0
+    HARDWARE = 1
+    INPUT = 2
+    OUTPUT = 3
+    BATCH = 4
+
+
+CLASSES_PER_DOUBLING = 2
 
 
 class Samples(NamedTuple):
     """In order of time. A request counts in the second in which it ends."""
 
     second: NDArray[np.int64]
-    ms: NDArray[np.float64]
-    weight: NDArray[np.float64]  # How many requests it stands for...
-    seen: NDArray[np.float64]  # ...and how many of those were really measured.
+    ms: Numbers
+    weight: Numbers  # How many requests it stands for...
+    seen: Numbers  # ...and how many of those were really measured.
     failed: NDArray[np.bool_]
+    traits: NDArray[np.int64]  # A column for each `Trait`.
+    slack_ms: Numbers  # Added to its learned limits. Infinite where its time says nothing.
 
     def select(self, rows: slice | NDArray[np.bool_] | NDArray[np.int64]) -> "Samples":
-        second, ms, weight, seen, failed = self
-        return Samples(second[rows], ms[rows], weight[rows], seen[rows], failed[rows])
-
-
-Series = Iterator[tuple[Signal, Samples]]
-
-
-def of_requests(requests: pa.Table, has_slo: Callable[[str], object]) -> Series:
-    """Each route has its own signals, so a change in the mix of routes is not a spike.
-
-    Own time is watched besides the duration, as link gaps are, because a slow service that few
-    requests reach barely moves the end-to-end tail.
-    """
-    calling = requests.filter(pc.field("own_time_ms") < pc.field("duration_ms"))
-    yield from _durations(requests, has_slo, counted=False)
-    yield from _split(calling, "own_time", "own_time_ms", ["service", "route"])
-
-
-def of_buckets(buckets: pa.Table, has_slo: Callable[[str], object]) -> Series:
-    return _durations(buckets, has_slo, counted=True)
-
-
-def of_links(links: pa.Table) -> Series:
-    # A call whose gap is unknown is no sample, but it shows that its services are connected.
-    gaps = links.drop_columns("gap_ms").append_column("gap_ms", links["gap_ms"].fill_null(0))
-    gaps = gaps.append_column("failed", links["gap_ms"].is_null())
-    return _split(gaps, "link_gap", "gap_ms", ["callee", "caller"])
-
-
-def _durations(rows: pa.Table, has_slo: Callable[[str], object], counted: bool) -> Series:
-    with_slo = pa.array(filter(has_slo, rows["service"].unique().to_pylist()), pa.string())
-    promised = rows.filter(pc.is_in(rows["service"], with_slo))
-    yield from _split(rows, "duration", "duration_ms", ["service", "route"], counted)
-    yield from _split(promised, "duration", "duration_ms", ["service"], counted)
-
-
-def _split(
-    rows: pa.Table, measure: Measure, column: str, keys: list[str], counted: bool = False
-) -> Series:
-    """`counted` says that a row's weight is a true count, and not the inverse of a sample rate."""
-    if not len(rows):
-        return
-    keys = ["environment", *keys]
-    weight = rows["weight"].to_numpy()
-    samples = Samples(
-        rows["end_ns"].to_numpy() // NS_PER_S,
-        rows[column].to_numpy(),
-        weight,
-        weight if counted else np.ones(len(rows)),
-        rows["failed"].to_numpy(),
-    )
-    order = np.argsort(samples.second, kind="stable")
-    numbered = rows.select(keys).take(order).append_column("row", pa.array(order))
-    groups = numbered.group_by(keys, use_threads=False).aggregate([("row", "list")])
-    names = zip(*(groups[key].to_pylist() for key in keys), strict=True)
-    for (environment, service, *about), members in zip(names, groups["row_list"], strict=True):
-        subject = (about[0] or OTHER_ROUTES) if about else ALL_ROUTES
-        yield (
-            Signal(environment, service, measure, subject),
-            samples.select(members.values.to_numpy()),
+        second, ms, weight, seen, failed, traits, slack_ms = self
+        return Samples(
+            second[rows],
+            ms[rows],
+            weight[rows],
+            seen[rows],
+            failed[rows],
+            traits[rows],
+            slack_ms[rows],
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))

@@ -9,8 +9,7 @@ from collections import Counter, defaultdict, deque
 import pyarrow as pa
 
 from tailwatch.conventions import NS_PER_S
-
-ServiceKey = tuple[str, str]
+from tailwatch_analyzer.detection.signals import ServiceKey
 
 WINDOW_S = 120
 REMEMBERED_S = 1200  # Longer than any interval.

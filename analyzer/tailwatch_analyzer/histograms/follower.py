@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 
 from tailwatch.config.scrape import Histogram
 from tailwatch.conventions import NS_PER_MS, NS_PER_S, full_name
-from tailwatch_analyzer.histograms.coverage import Coverage, ServiceKey
+from tailwatch_analyzer.detection.signals import DURATION, FIRST_TOKEN, PER_TOKEN, ServiceKey
+from tailwatch_analyzer.histograms.coverage import Coverage
 from tailwatch_analyzer.histograms.order import Merger, step_ns_for
 from tailwatch_analyzer.histograms.series import LONGEST_GAP_NS, Interval, Series, counts_of
 from tailwatch_analyzer.histograms.sources import MS_PER, read_labels, sources
@@ -61,7 +62,8 @@ class HistogramFollower:
         """Store the next rows, and return those that are ready to be judged.
 
         These have the columns and weights of the stored ones, but only the durations and the
-        seconds that the histograms prove, and they wait until each replica has reported.
+        seconds that the histograms prove, and they wait until each replica has reported. The token
+        times are among them: `measure` tells which each row is, and `streamed` whether both are.
         """
         self._stored_seq = upto_seq
         if not self.behind:
@@ -80,6 +82,8 @@ class HistogramFollower:
             if pieces := list(self._untraced(key, list(self._intervals(service, own)))):
                 rows, proven = _tables(pieces)
                 stored.append(rows)
+                streamed = self._has_token_times(service, own[-1]["time_ns"])
+                proven = proven.append_column("streamed", pa.repeat(streamed, len(proven)))
                 service.merger.held.append(proven)
             if service.merger.held:
                 judged.append(service.merger.release())
@@ -121,6 +125,7 @@ class HistogramFollower:
             if not (is_probe(labels.route) or is_probe(labels.target)):
                 shared = {name: point[name] for name in ("seq", *ORIGIN)}
                 shared |= {"route": labels.route, "model": labels.model, "failed": labels.failed}
+                shared["measure"] = self._sources[point["name"]].measure
                 yield shared, interval, spread(interval, series.levels_ms)
 
     def _untraced(self, key: ServiceKey, found: list[Found]) -> Iterator[Piece]:
@@ -131,8 +136,9 @@ class HistogramFollower:
 
         for _, group in groupby(sorted(found, key=second), second):
             together = list(group)
-            for _, interval, cells in together:
-                self.coverage.note_counted(key, *_span(interval), cells.weight.sum())
+            for shared, interval, cells in together:
+                requests = cells.weight.sum() if shared["measure"] == DURATION else 0
+                self.coverage.note_counted(key, *_span(interval), requests)
             share = self.coverage.untraced(key, *_span(together[0][1]))
             for shared, interval, cells in together if share else ():
                 step_ns = step_ns_for(interval.to_ns - interval.from_ns)
@@ -157,6 +163,11 @@ class HistogramFollower:
             if live and source.protocols & protocols:
                 return True
         return False
+
+    def _has_token_times(self, service: _Service, time_ns: int) -> bool:
+        seen = service.seen_ns.items()
+        live = (name for name, seen_ns in seen if abs(time_ns - seen_ns) <= LONGEST_GAP_NS)
+        return {FIRST_TOKEN, PER_TOKEN} <= {self._sources[name].measure for name in live}
 
     def _store(self, parts: list[pa.Table], upto_seq: int) -> None:
         if not parts:
@@ -189,10 +200,11 @@ def _tables(pieces: list[Piece]) -> tuple[pa.Table, pa.Table]:
             "duration_ms": duration_ms,
             "weight": cells.weight,
         }
-        return pa.table(columns, schema=BUCKETS.columns)
+        return pa.table(columns, schema=BUCKETS.columns.append(pa.field("measure", pa.string())))
 
     step_ns = np.array(steps_ns)[piece]
+    requests = table(cells.end_ns, cells.duration_ms).filter(pc.field("measure") == DURATION)
     return (
-        table(cells.end_ns, cells.duration_ms),
+        requests.drop_columns("measure"),
         table(cells.end_ns // step_ns * step_ns, cells.level_ms),
     )

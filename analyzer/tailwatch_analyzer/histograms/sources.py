@@ -6,6 +6,7 @@ from typing import Any
 
 from tailwatch.config.scrape import Histogram
 from tailwatch.conventions import Stage
+from tailwatch_analyzer.detection.signals import DURATION, FIRST_TOKEN, PER_TOKEN
 
 MS_PER = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 
@@ -14,9 +15,12 @@ MS_PER = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}
 class Source:
     unit: str  # Where the point states none.
     protocols: frozenset[str]  # Whose requests it counts.
+    measure: str = DURATION
 
 
 ANY, HTTP, RPC = frozenset({"http", "rpc"}), frozenset({"http"}), frozenset({"rpc"})
+TO_FIRST_TOKEN = Source("s", frozenset({FIRST_TOKEN}), FIRST_TOKEN)
+BETWEEN_TOKENS = Source("s", frozenset({PER_TOKEN}), PER_TOKEN)
 
 # Best first. Of two that count the same requests of a service, only the better is used.
 KNOWN = {
@@ -36,6 +40,15 @@ KNOWN = {
     "rpc.server.duration": Source("ms", RPC),
     "rpc_server_duration_milliseconds": Source("ms", RPC),
     "grpc_server_handling_seconds": Source("s", RPC),
+    # These are judged, but are no requests.
+    "vllm:time_to_first_token_seconds": TO_FIRST_TOKEN,
+    "sglang:time_to_first_token_seconds": TO_FIRST_TOKEN,
+    "gen_ai.server.time_to_first_token": TO_FIRST_TOKEN,
+    "gen_ai_server_time_to_first_token_seconds": TO_FIRST_TOKEN,
+    "vllm:inter_token_latency_seconds": BETWEEN_TOKENS,
+    "sglang:inter_token_latency_seconds": BETWEEN_TOKENS,
+    "gen_ai.server.time_per_output_token": BETWEEN_TOKENS,
+    "gen_ai_server_time_per_output_token_seconds": BETWEEN_TOKENS,
 }
 
 # For a histogram of whole requests: those of their stages, in the same unit.
