@@ -10,11 +10,13 @@ from tailwatch_collector.otlp.signals import Export
 
 CONNECTIONS = 16
 MAX_EXPORTS, MAX_BYTES = 256, 16 << 20  # One export alone may be larger.
+HOST_KEYS = {"host.name", "k8s.node.name"}
 
 
 class Relay:
-    def __init__(self, upstream: Upstream) -> None:
-        self._upstream = upstream
+    def __init__(self, upstream: Upstream, host_name: str | None = None) -> None:
+        """`host_name` is for senders that name no host, if they are sure to be on this one."""
+        self._upstream, self._host_name = upstream, host_name
         self._pool = ThreadPoolExecutor(CONNECTIONS, "relay")
         self._lock = threading.Lock()
         self._held: dict[Future[Rejections], int] = {}  # With their sizes.
@@ -25,7 +27,7 @@ class Relay:
             is_full = sum(self._held.values()) + size_bytes > MAX_BYTES
             if self._held and (is_full or len(self._held) >= MAX_EXPORTS):
                 raise Unavailable("The agent has too much waiting for the collector. Try again.")
-            answer = self._pool.submit(self._upstream.post, export.signal, export.body)
+            answer = self._pool.submit(self._forward, export)
             self._held[answer] = size_bytes
         answer.add_done_callback(self._release)
         return answer
@@ -37,6 +39,24 @@ class Relay:
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
+    def _forward(self, export: Export) -> Rejections:
+        body = _with_host(export, self._host_name) if self._host_name else export.body
+        return self._upstream.post(export.signal, body)
+
     def _release(self, answer: Future[Rejections]) -> None:
         with self._lock:
             del self._held[answer]
+
+
+def _with_host(export: Export, host_name: str) -> bytes:
+    """Without a host, requests cannot be joined to this machine's samples."""
+    request = export.signal.request.FromString(export.body)
+    nameless = [
+        group.resource
+        for _, groups in request.ListFields()
+        for group in groups
+        if HOST_KEYS.isdisjoint(each.key for each in group.resource.attributes)
+    ]
+    for resource in nameless:
+        resource.attributes.add(key="host.name", value={"string_value": host_name})
+    return request.SerializeToString() if nameless else export.body

@@ -13,7 +13,7 @@ import uvloop
 from tailwatch.access import Gate
 from tailwatch.config import Config
 from tailwatch.errors import UserError
-from tailwatch.network import address
+from tailwatch.network import address, is_loopback
 from tailwatch.tls import certified_names
 from tailwatch_collector.agent.backlog import Backlog
 from tailwatch_collector.agent.ports import GRPC, HTTP, open_ports
@@ -40,7 +40,9 @@ def run(config: Config, asked_ports: set[str]) -> None:
         backlog = Backlog(partial(upstream.post, METRICS), config.agent.max_buffer_bytes)
         parts.enter_context(closing(backlog))
         parts.enter_context(closing(Sampler(backlog.offer, config.agent)))
-        uvloop.run(_serve(config, sockets, parts.enter_context(closing(Relay(upstream)))))
+        host_name = config.agent.host_name or socket.gethostname()
+        relay = Relay(upstream, host_name if is_loopback(config.host) else None)
+        uvloop.run(_serve(config, sockets, parts.enter_context(closing(relay))))
 
 
 async def _serve(config: Config, sockets: Mapping[str, socket.socket], relay: Relay) -> None:
