@@ -14,7 +14,7 @@ import selectors
 import socket
 import time
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -132,7 +132,7 @@ class Generator:
     def __init__(
         self,
         url: str,
-        bodies: Sequence[bytes],
+        bodies: Sequence[bytes] | Callable[[], bytes],
         timeout_s: float = 5,
         connections: int = MAX_CONNECTIONS,
     ) -> None:
@@ -150,9 +150,11 @@ class Generator:
         self._family, self._address = first[0], first[4]
         head = b"POST %b HTTP/1.1\r\nhost: %b\r\n" % (target.raw_path, target.netloc)
         head += b"content-type: application/json\r\n"
-        self._requests = itertools.cycle(
-            [b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies]
+        requests = (
+            b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body)
+            for body in (iter(bodies, None) if callable(bodies) else bodies)
         )
+        self._requests = requests if callable(bodies) else itertools.cycle(list(requests))
         self.lagged = 0
         self._timeout_s, self._connections = timeout_s, max(1, connections)
         self._selector = selectors.DefaultSelector()

@@ -1,41 +1,39 @@
 """Real faults. They act on processes only, so telemetry has to discover them."""
 
-import os
-import signal
+import json
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import psutil
 
 from tailwatch.errors import UserError
+from tailwatch_cli.demo import culprits
 
 # The kernel favours a process that mostly sleeps, as a replica does, so one rival barely delays
 # it. This many leave it less of the core than it needs.
 RIVALS = 16
 PAUSED_S, RUNNING_S = 0.06, 0.005
 
-# Both end by themselves when the process that started them is gone, even by `kill -9`.
-SPIN = """
-import os, sys
-while os.getppid() == int(sys.argv[1]):
-    sum(range(100_000))
-"""
-THROTTLE = f"""
-import contextlib, os, signal, sys, time
-parent, victim = map(int, sys.argv[1:])
-with contextlib.suppress(ProcessLookupError):
-    while os.getppid() == parent:
-        os.kill(victim, signal.SIGSTOP)
-        time.sleep({PAUSED_S})
-        os.kill(victim, signal.SIGCONT)
-        time.sleep({RUNNING_S})
-"""
+
+class Impossible(UserError):
+    """This machine, or this user, cannot cause the fault."""
 
 
 @contextmanager
-def steal_cpu(pid: int) -> Iterator[None]:
+def at_work(culprit: Callable[..., None], *arguments: object) -> Iterator[None]:
+    """Run a function of `culprits` in a process of its own, for the length of the block."""
+    command = [sys.executable, "-I", culprits.__file__, culprit.__name__, json.dumps(arguments)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        if (said := process.stdout.readline()) != b"\n":
+            why = said.decode().strip() or "its process ended"
+            raise Impossible(f"Cannot cause that fault here: {why}. Run it as root on Linux.")
+        yield
+
+
+def steal_cpu(pid: int, rivals: int = RIVALS) -> AbstractContextManager[None]:
     """Take CPU from one process for the length of the block, as a noisy neighbour would.
 
     The process is confined to one core and busy loops are put on that core. The kernel moves all
@@ -47,34 +45,6 @@ def steal_cpu(pid: int) -> Iterator[None]:
     """
     if not psutil.pid_exists(pid):
         raise UserError(f"There is no process {pid}. Read the replica's pid again.")
-    with ExitStack() as undo:
-        if sys.platform == "linux":
-            cores = os.sched_getaffinity(pid)
-            undo.callback(_confine, pid, cores)
-            _confine(pid, {max(cores)})
-            for _ in range(RIVALS):
-                _confine(_start(undo, SPIN), {max(cores)})
-        else:
-            undo.callback(_resume, pid)
-            _start(undo, THROTTLE, pid)
-        yield
-
-
-def _start(undo: ExitStack, script: str, *arguments: int) -> int:
-    command = [sys.executable, "-I", "-S", "-c", script, *map(str, (os.getpid(), *arguments))]
-    # Linux can share CPU by session. In ours, the rivals would use up the share of the whole demo.
-    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
-    undo.callback(process.wait)
-    undo.callback(process.kill)
-    return process.pid
-
-
-def _confine(pid: int, cores: set[int]) -> None:
-    with suppress(psutil.NoSuchProcess, ProcessLookupError):
-        for thread in psutil.Process(pid).threads():
-            os.sched_setaffinity(thread.id, cores)
-
-
-def _resume(pid: int) -> None:
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGCONT)
+    if sys.platform == "linux":
+        return at_work(culprits.crowd, pid, rivals)
+    return at_work(culprits.pause, pid, PAUSED_S, RUNNING_S)

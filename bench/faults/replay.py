@@ -1,0 +1,73 @@
+"""Feeds a kept run's telemetry through a fresh analyzer, on a clock that skips ahead."""
+
+import math
+import time
+from unittest.mock import patch
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from starlette.responses import Response
+from starlette.testclient import TestClient
+
+from bench.faults.pages import Pages
+from tailwatch.config import Config
+from tailwatch.conventions import NS_PER_S
+from tailwatch_analyzer.analyzer import Analyzer
+from tailwatch_analyzer.api.app import create_app
+from tailwatch_store.control.database import Control
+from tailwatch_store.folder import Folder
+from tailwatch_store.queries import Telemetry
+
+STORING_S = 0.2  # About how long after its newest row a commit could be read.
+MERGE_EVERY_S = 8
+ROLL_UP_EVERY_S = 20
+
+
+class Tape:
+    """A table's rows, by the time at which they came."""
+
+    def __init__(self, table, left_out):
+        rows = pa.concat_tables(pq.ParquetFile(file).read() for file in table.files())
+        self._rows = rows.filter(~pc.field("service").isin(pa.array(left_out, pa.string())))
+        self._rows = self._rows.sort_by("seq")
+        seqs, newest_ns = (self._rows[name].to_numpy() for name in ("seq", table.spec.last_ns))
+        last_of_commit = np.searchsorted(seqs, seqs, "right") - 1
+        self.came_s = np.maximum.accumulate(newest_ns)[last_of_commit] / NS_PER_S + STORING_S
+        self._played = 0
+
+    def play(self, into, now_s):
+        upto = int(np.searchsorted(self.came_s, now_s))
+        if rows := self._rows.slice(self._played, upto - self._played):
+            into.append(rows, rows["seq"][-1].as_py())
+        self._played = upto
+
+
+def replay(kept, fresh, left_out, until_s, step_s):
+    """The pages that today's analyzer sends. `left_out` names services to do without."""
+    stored = Telemetry(Folder(kept))
+    spans, metrics = Tape(stored.spans, left_out), Tape(stored.metrics, left_out)
+    now_s = math.floor(spans.came_s[0])
+    fresh.mkdir(parents=True)
+    Control(Folder(fresh)).migrate()
+    with (
+        patch.object(time, "time", lambda: now_s),
+        patch.object(time, "time_ns", lambda: int(now_s * NS_PER_S)),
+    ):
+        analyzer = Analyzer(Config(data=fresh))
+        telemetry, changes = analyzer.telemetry, None
+        pages = Pages(TestClient(create_app(analyzer, Response()), "http://127.0.0.1"))
+        while (now_s := now_s + step_s) < until_s:
+            metrics.play(telemetry.metrics, now_s)
+            spans.play(telemetry.spans, now_s)
+            analyzer.analyze()
+            if changes != (changes := analyzer.control.changes):
+                pages.note(now_s)
+            if now_s % MERGE_EVERY_S < step_s:
+                for table in telemetry.tables.values():
+                    table.maintain()
+            if now_s % ROLL_UP_EVERY_S < step_s:
+                for rollup in telemetry.rollups:
+                    rollup.feed()
+        return pages.final()
