@@ -71,6 +71,22 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "silences",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("service", sa.String(), nullable=True),
+        sa.Column("environment", sa.String(), nullable=True),
+        sa.Column("type", sa.String(), nullable=True),
+        sa.Column("pattern_id", sa.Integer(), nullable=True),
+        sa.Column("starts_at", sa.DateTime(), nullable=False),
+        sa.Column("ends_at", sa.DateTime(), nullable=False),
+        sa.Column("author", sa.String(), nullable=False),
+        sa.Column("reason", sa.String(), nullable=False),
+        sa.Column("ended_by", sa.String(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_silences")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_silences_ends_at"), "silences", ["ends_at"], unique=False)
+    op.create_table(
         "version_histories",
         sa.Column("environment", sa.String(), nullable=False),
         sa.Column("service", sa.String(), nullable=False),
@@ -79,6 +95,35 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint(
             "environment", "service", "model", name=op.f("pk_version_histories")
         ),
+    )
+    op.create_table(
+        "pattern_cells",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("environment", sa.String(), nullable=False),
+        sa.Column("service", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("title", sa.String(), nullable=False),
+        sa.Column("spike_count", sa.Integer(), nullable=False),
+        sa.Column("excess_request_s", sa.Double(), nullable=False),
+        sa.Column("trouble_s", sa.Double(), nullable=False),
+        sa.Column("first_seen", sa.DateTime(), nullable=False),
+        sa.Column("last_seen", sa.DateTime(), nullable=False),
+        sa.Column("pattern_id", sa.Integer(), nullable=True),
+        sa.Column("former_id", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["former_id"], ["patterns.id"], name=op.f("fk_pattern_cells_former_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["pattern_id"], ["patterns.id"], name=op.f("fk_pattern_cells_pattern_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pattern_cells")),
+        sa.UniqueConstraint(
+            "environment", "service", "kind", "number", name=op.f("uq_pattern_cells_environment")
+        ),
+    )
+    op.create_index(
+        op.f("ix_pattern_cells_pattern_id"), "pattern_cells", ["pattern_id"], unique=False
     )
     op.create_table(
         "spikes",
@@ -97,13 +142,15 @@ def upgrade() -> None:
         sa.Column("explanation", sa.JSON(), nullable=False),
         sa.Column("fingerprint", sa.JSON(), nullable=False),
         sa.Column("excursions", sa.JSON(), nullable=False),
-        sa.Column("pattern_id", sa.Integer(), nullable=True),
-        sa.ForeignKeyConstraint(["pattern_id"], ["patterns.id"], name=op.f("fk_spikes_pattern_id")),
+        sa.Column("excess_request_s", sa.Double(), nullable=False),
+        sa.Column("trouble_s", sa.Double(), nullable=False),
+        sa.Column("cell_id", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(["cell_id"], ["pattern_cells.id"], name=op.f("fk_spikes_cell_id")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_spikes")),
         sqlite_autoincrement=True,
     )
+    op.create_index("ix_spikes_cell_id", "spikes", ["cell_id", "started_at"], unique=False)
     op.create_index(op.f("ix_spikes_ended_at"), "spikes", ["ended_at"], unique=False)
-    op.create_index(op.f("ix_spikes_pattern_id"), "spikes", ["pattern_id"], unique=False)
     op.create_index(op.f("ix_spikes_service"), "spikes", ["service"], unique=False)
     op.create_index(op.f("ix_spikes_started_at"), "spikes", ["started_at"], unique=False)
     op.create_table(
@@ -182,7 +229,8 @@ def upgrade() -> None:
     op.create_table(
         "deliveries",
         sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("incident_id", sa.Integer(), nullable=False),
+        sa.Column("incident_id", sa.Integer(), nullable=True),
+        sa.Column("page", sa.String(), nullable=False),
         sa.Column("webhook", sa.String(), nullable=False),
         sa.Column("receiver", sa.String(), nullable=False),
         sa.Column("notice", sa.String(), nullable=False),
@@ -191,6 +239,8 @@ def upgrade() -> None:
         sa.Column("attempts", sa.Integer(), nullable=False),
         sa.Column("error", sa.String(), nullable=True),
         sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("tried_at", sa.DateTime(), nullable=True),
+        sa.Column("due_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
             ["incident_id"], ["incidents.id"], name=op.f("fk_deliveries_incident_id")
         ),

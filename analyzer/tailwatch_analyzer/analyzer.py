@@ -16,8 +16,11 @@ from tailwatch_analyzer import scenes
 from tailwatch_analyzer.alerting.checker import Checker
 from tailwatch_analyzer.alerting.condition import Check, Condition
 from tailwatch_analyzer.alerting.faults import Faults
+from tailwatch_analyzer.alerting.heartbeat import Heart
+from tailwatch_analyzer.alerting.lifeline import Lifeline
 from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.pager import Pager
+from tailwatch_analyzer.alerting.watchdog import Passes, Watchdog
 from tailwatch_analyzer.monitor import Monitor
 from tailwatch_analyzer.remediation.actions import Actions
 from tailwatch_analyzer.remediation.targets import Targets
@@ -31,6 +34,7 @@ from tailwatch_store.retention import retain
 
 STEP_EVERY_S = 0.35
 CHECK_EVERY_S = 2
+WATCH_EVERY_S = 2
 PUBLISH_EVERY_S = 1.5
 UPKEEP_EVERY_S = 2
 ROLL_UP_EVERY_S = 20  # Readers add what is not yet rolled up, so this delays nothing.
@@ -47,17 +51,27 @@ class Analyzer:
         self.control = Control(self.folder)
         self.targets = Targets(config.target)
         self.actions = Actions(self.telemetry, self.control, self.targets)
-        self.outbox = Outbox(self.control, config.webhook)
-        self.monitor = self._new_monitor()
-        self.faults = Faults()
-        checks: dict[str, Check] = {}  # Their names are stored with their incidents.
+        self.faults, self.passes = Faults(), Passes()
+        self.outbox = Outbox(self.control, config, self.faults)
         self.pager = Pager(self.outbox, config.dashboard_url)
+        self.monitor = self._new_monitor()
+        self.watchdog = Watchdog(config, self.passes, self.faults, self.outbox, time.time())
+        self.lifeline = Lifeline(self.folder, self.outbox, self.watchdog)
+        self.heart = Heart(config.heartbeat, self.watchdog.is_working)
+        # Incidents are stored under these names. The monitor is made anew after a fault, so a
+        # check of its own must look it up on each call.
+        checks: dict[str, Check] = {
+            "tailwatch": self.lifeline.check,  # First: a dead collector accounts for all silence.
+        }
         self.checker = Checker(self.control, self.pager, checks, self._explain, self.faults)
-        self.analyzed_s: float | None = None
         self._spoiled = False
         self._stopping = threading.Event()
         self._published: object = None
         self._copies: tuple[int, dict[str, pa.Table]] = -1, {}
+
+    @property
+    def analyzed_s(self) -> float | None:
+        return self.passes.analyzed_s
 
     @property
     def stalled(self) -> bool:
@@ -80,6 +94,9 @@ class Analyzer:
         threads = [threading.Thread(target=self._repeat, args=job) for job in jobs.items()]
         for thread in threads:
             thread.start()
+        for job in (self._watch, self._sound_alarm, self._beat):
+            # They wait on the network, which must not hold up a stop.
+            threading.Thread(target=self._repeat, args=(job, WATCH_EVERY_S), daemon=True).start()
         try:
             yield
         finally:
@@ -95,14 +112,15 @@ class Analyzer:
         self._spoiled = True
         while True:
             self.monitor.step(time.time(), last)
-            self.analyzed_s = time.time()
+            self.passes.analyzed_s = time.time()
             if not self.monitor.behind or self._stopping.is_set():
                 break
-        self._spoiled = False
+        self._spoiled, self.passes.caught_up_s = False, time.time()
 
     def check(self, now_s: float | None = None) -> None:
         self.checker.step(now_s or time.time())
-        self.outbox.wake()
+        self.pager.sweep(self.control, now_s or time.time())
+        self.passes.checked_s = now_s or time.time()
 
     def accept(self, incident_id: int, actor: str, now_s: float) -> None:
         with self.control.read() as records:
@@ -125,6 +143,15 @@ class Analyzer:
                 self._copies = changes, copies(records)
         publish(self.folder, self.telemetry, self._copies[1])
         self._published = state
+
+    def _watch(self) -> None:
+        self.watchdog.look(time.time())
+
+    def _sound_alarm(self) -> None:
+        self.lifeline.step(time.time())
+
+    def _beat(self) -> None:
+        self.heart.beat(time.time())
 
     def _keep_up(self) -> None:
         telemetry = self.telemetry

@@ -1,17 +1,7 @@
-from datetime import timedelta
-
-import pytest
-
 from tailwatch_store.control.models import Delivery
 from tests.analyzer.made_up import Rig, span
 from tests.support.processes import wait_for
 from tests.support.receiver import receiving
-
-
-@pytest.fixture(autouse=True)
-def _never_too_old(monkeypatch):
-    """The rig's clock is years behind."""
-    monkeypatch.setattr("tailwatch_analyzer.alerting.outbox.GIVE_UP_AFTER", timedelta.max)
 
 
 def with_a_past_incident(data, *receivers):

@@ -1,118 +1,126 @@
-"""Webhooks. A notice is stored with the change that it reports, and sent until it is taken.
+"""Webhooks. A notice is stored with the change that it reports, and sent until it is taken."""
 
-Delivery is at least once: a crash between a send and its record repeats the notice.
-"""
-
-import hashlib
-import logging
 import threading
 import time
-from collections.abc import Container, Sequence
+import uuid
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
-import httpx
-
-from tailwatch.config import Webhook
-from tailwatch.network import is_loopback
+from tailwatch import api
+from tailwatch.config import Config
+from tailwatch.errors import NotFound, UserError
+from tailwatch_analyzer.alerting.channel import channels
+from tailwatch_analyzer.alerting.faults import Faults
+from tailwatch_analyzer.alerting.page import Page, own_page
+from tailwatch_analyzer.alerting.sender import Sender
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Delivery
 from tailwatch_store.control.records import Records
 
-TIMEOUT_S = 15
-LONGEST_PAUSE_S = 30
-GIVE_UP_AFTER = timedelta(hours=24)
-
-log = logging.getLogger("tailwatch")
+FAILING_AFTER_S = 30
+TEST_LASTS = timedelta(minutes=1)  # Alertmanager waits half a minute before it tells anyone.
 
 
 class Outbox:
-    def __init__(self, control: Control, webhooks: Sequence[Webhook]) -> None:
-        senders = (_Sender(control, webhook) for webhook in webhooks)
-        self._senders = {sender.key: sender for sender in senders}
-        self._control = control
+    def __init__(self, control: Control, config: Config, faults: Faults) -> None:
+        self.config = config
+        self.senders = {
+            each.key: Sender(control, each, faults) for each in channels(config.webhook)
+        }
+        self._control, self._faults = control, faults
+
+    def failing(self, now_s: float) -> set[str]:
+        return {
+            key
+            for key, sender in self.senders.items()
+            if (failure := sender.failure) and now_s - failure.first_s >= FAILING_AFTER_S
+        }
+
+    def audience(
+        self,
+        type: api.IncidentType,
+        severity: api.Severity,
+        environment: str,
+        services: Sequence[str],
+    ) -> set[str]:
+        """If no working webhook takes tailwatch's own critical trouble, all that work are told."""
+        senders = self.senders.items()
+        routed = {k for k, each in senders if each.channel.takes(severity, environment, services)}
+        if type is not api.IncidentType.TAILWATCH or severity is not api.Severity.CRITICAL:
+            return routed
+        working = set(self.senders) - self.failing(time.time())
+        return routed & working or working or routed
 
     def put(
-        self,
-        records: Records,
-        incident_id: int,
-        notice: str,
-        body: dict[str, Any],
-        now: datetime,
-        skip: Container[str],
+        self, records: Records, webhook: str, notice: api.Notice, page: Page, now: datetime
     ) -> None:
-        for sender in (each for key, each in self._senders.items() if key not in skip):
-            addressee = {"webhook": sender.key, "receiver": sender.receiver}
-            message = {"incident_id": incident_id, "notice": notice, "body": body}
-            records.add(Delivery(**addressee, **message, created_at=now))
-
-    def is_configured(self, webhook: str) -> bool:
-        return webhook in self._senders
+        if notice not in self.senders[webhook].channel.format.left_out:
+            records.add(self._delivery(webhook, notice, page, now))
 
     def wake(self) -> None:
-        for sender in self._senders.values():
+        for sender in self.senders.values():
             sender.work.set()
 
     def start(self) -> None:
-        """Each webhook has its own thread, so one that hangs delays no other."""
-        with self._control.write() as records:
-            for delivery in records.newest(Delivery, status="pending"):
-                if delivery.webhook not in self._senders:
-                    delivery.status, delivery.error = "abandoned", "No longer in the config."
-        for sender in self._senders.values():
+        for sender in self.senders.values():
+            sender.channel.open()
+        try:
+            with self._control.write() as records:
+                for delivery in records.newest(Delivery, status="pending"):
+                    if delivery.webhook not in self.senders:
+                        delivery.status, delivery.error = "abandoned", "No longer in the config."
+        except Exception as error:  # On a full disk, on-call must still hear of it.
+            self._faults.note("delivery log", error, time.time())
+        for sender in self.senders.values():
+            with self._control.read() as records:
+                sender.load(records)
             threading.Thread(target=sender.run, name="webhook", daemon=True).start()
 
+    def test(self, name: str | None) -> list[api.Delivery]:
+        """Send a made-up page, once. One that is taken is resolved a minute later."""
+        if not self.senders:
+            raise UserError("There is no webhook to test. Add a [[webhook]] to the config.")
+        names = {key: sender.channel.name for key, sender in self.senders.items()}
+        if not (chosen := [key for key in names if name in (None, names[key])]):
+            raise NotFound(f"No webhook is named {name!r}. There are: {', '.join(names.values())}.")
+        with ThreadPoolExecutor(len(chosen)) as pool:
+            return list(pool.map(self._test, chosen))
 
-class _Sender:
-    def __init__(self, control: Control, webhook: Webhook) -> None:
-        url = webhook.url.get_secret_value()
-        self.key = hashlib.sha256(str(url).encode()).hexdigest()[:16]
-        self.receiver = f"{url.host}:{url.port}"
-        self.work = threading.Event()
-        self._url = str(url)
-        self._control = control
-        self._retry_at_s: dict[int, float] = {}
-
-    def run(self) -> None:
-        # A proxy from the environment cannot reach this machine's loopback.
-        local = is_loopback(httpx.URL(self._url).host)
-        with httpx.Client(timeout=TIMEOUT_S, trust_env=not local) as http:
-            while True:
-                self.work.clear()
-                try:
-                    waiting = self._send_what_is_due(http)
-                except Exception:
-                    log.exception("Cannot work through the outbox; trying again.")
-                    waiting = True
-                self.work.wait(1 if waiting else None)
-
-    def _send_what_is_due(self, http: httpx.Client) -> bool:
-        with self._control.read() as records:
-            pending = records.newest(Delivery, webhook=self.key, status="pending")
-        # An incident's notices keep their order. One that is refused holds up no other incident.
-        held_up = set()
-        for delivery in reversed(pending):
-            due = time.monotonic() >= self._retry_at_s.get(delivery.id, 0)
-            if delivery.incident_id in held_up or not (due and self._send(http, delivery)):
-                held_up.add(delivery.incident_id)
-        return bool(held_up)
-
-    def _send(self, http: httpx.Client, delivery: Delivery) -> bool:
-        """Return whether it is settled. Even a 4xx is retried: a page must not be lost."""
-        try:
-            with http.stream("POST", self._url, json=delivery.body) as reply:
-                error = None if reply.is_success else f"It answered {reply.status_code}."
-        except httpx.HTTPError as failure:
-            error = f"{type(failure).__name__}: {failure}".removesuffix(": ")
-        expired = datetime.now(UTC) - delivery.created_at > GIVE_UP_AFTER
-        status = "delivered" if error is None else "abandoned" if expired else "pending"
-        pause_s = min(2 ** min(delivery.attempts, 8), LONGEST_PAUSE_S)
-        self._retry_at_s[delivery.id] = time.monotonic() + pause_s
+    def _test(self, webhook: str) -> api.Delivery:
+        now, sender = datetime.now(UTC), self.senders[webhook]
+        summary = "This is a test, and nothing is wrong. It resolves by itself in a minute."
+        key = f"test-{uuid.uuid4().hex[:12]}"
+        page = replace(
+            own_page(key, summary, now, self.config.dashboard_url),
+            title="a page from tailwatch",
+            severity=min(sender.channel.webhook.severities, key=list(api.Severity).index),
+            test=True,
+        )
+        delivery = self._delivery(webhook, api.Notice.TEST, page, now)
+        outcome = sender.channel.send(f"msg_{key}", delivery.body)
+        delivery.status = "abandoned" if outcome.error else "delivered"
+        delivery.error, delivery.attempts, delivery.tried_at = outcome.error, 1, datetime.now(UTC)
         with self._control.write() as records:
-            stored = records.get(Delivery, delivery.id)
-            stored.status, stored.error, stored.attempts = status, error, delivery.attempts + 1
-        if error and not delivery.attempts:
-            log.warning("The webhook at %s failed and will be retried. %s", self.receiver, error)
-        if status != "pending":
-            del self._retry_at_s[delivery.id]
-        return status != "pending"
+            records.add(delivery)
+            if outcome.error is None:
+                over = replace(page, ended_at=now + TEST_LASTS, summary="The test is over.")
+                ending = self._delivery(webhook, api.Notice.RESOLVED, over, now)
+                ending.due_at = over.ended_at
+                records.add(ending)
+                sender.note(outcome)
+        sender.work.set()
+        return api.Delivery.model_validate(delivery)
+
+    def _delivery(self, webhook: str, notice: api.Notice, page: Page, now: datetime) -> Delivery:
+        channel = self.senders[webhook].channel
+        return Delivery(
+            incident_id=page.incident_id,
+            page=page.key,
+            webhook=webhook,
+            receiver=channel.name,
+            notice=notice,
+            body=channel.format.body(notice, page),
+            created_at=now,
+        )

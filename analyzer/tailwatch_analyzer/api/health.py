@@ -42,7 +42,7 @@ def status(analyzer: Running) -> api.Status:
         failing = sum(
             row.status == "pending" or row.id > working.get(row.webhook, 0)
             for row in latest
-            if row.error and analyzer.outbox.is_configured(row.webhook)
+            if row.error and row.incident_id and row.webhook in analyzer.outbox.senders
         )
     seen = {name for _, full in analyzer.monitor.known() for name in (full, full.partition("/")[2])}
     return api.Status(
@@ -52,6 +52,8 @@ def status(analyzer: Running) -> api.Status:
         analyzed_at=at_second(analyzer.analyzed_s) if analyzer.analyzed_s else None,
         webhooks=len(analyzer.config.webhook),
         failing_deliveries=failing,
+        troubles=[each.summary for each in analyzer.watchdog.troubles],
+        heartbeat_at=at_second(analyzer.heart.beat_s) if analyzer.heart.beat_s else None,
         unmatched_slos=[
             slo.service for slo in analyzer.config.slo if seen and slo.service not in seen
         ],

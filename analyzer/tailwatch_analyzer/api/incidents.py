@@ -1,4 +1,4 @@
-"""Incidents, their alerts and their notices. Lists come newest first."""
+"""Incidents and their alerts. Lists come newest first."""
 
 import time
 from typing import Literal
@@ -7,7 +7,7 @@ from fastapi import APIRouter
 
 from tailwatch import api
 from tailwatch_analyzer.alerting.journal import incident_message
-from tailwatch_analyzer.api.context import Id, Limit, Operator, Running
+from tailwatch_analyzer.api.context import Limit, Operator, Running
 from tailwatch_store.control import models
 
 router = APIRouter()
@@ -36,13 +36,15 @@ def incident(analyzer: Running, incident_id: int) -> api.Incident:
 
 @router.post("/incidents/{incident_id}/accept")
 def accept(analyzer: Running, incident_id: int, actor: Operator) -> api.Incident:
-    """Take the latency, the errors or the silence as the new normal. A broken SLO keeps it open."""
+    """Take what is wrong as the new normal. A broken SLO keeps it open."""
     analyzer.accept(incident_id, actor, time.time())
     return incident(analyzer, incident_id)
 
 
-@router.get("/deliveries")
-def deliveries(analyzer: Running, incident_id: Id = None, limit: Limit = 100) -> list[api.Delivery]:
-    with analyzer.control.read() as records:
-        rows = records.newest(models.Delivery, limit, incident_id=incident_id)
-        return [api.Delivery.model_validate(row) for row in rows]
+@router.post("/incidents/{incident_id}/acknowledge")
+def acknowledge(analyzer: Running, incident_id: int, actor: Operator) -> api.Incident:
+    """Say that someone is on it. It pages again only if its severity rises."""
+    with analyzer.control.write() as records:
+        analyzer.pager.acknowledge(records, incident_id, actor, time.time())
+    analyzer.outbox.wake()
+    return incident(analyzer, incident_id)

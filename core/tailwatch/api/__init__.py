@@ -6,7 +6,10 @@ from tailwatch.api.base import *
 from tailwatch.api.causes import *
 from tailwatch.api.comparisons import *
 from tailwatch.api.explanations import *
+from tailwatch.api.incident_kinds import *
 from tailwatch.api.incidents import *
 from tailwatch.api.patterns import *
 from tailwatch.api.services import *
+from tailwatch.api.silences import *
 from tailwatch.api.slos import *
+from tailwatch.api.webhooks import *

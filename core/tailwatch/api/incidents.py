@@ -1,28 +1,15 @@
-"""Incidents, their alerts, and what on-call was told."""
+"""Incidents, their alerts, and how tailwatch itself is doing."""
 
 from datetime import datetime
-from enum import StrEnum
 from typing import Literal
 
 from pydantic import Field
 
 from tailwatch.api.base import Message
 from tailwatch.api.explanations import Explanation
+from tailwatch.api.incident_kinds import IncidentType, Severity
 from tailwatch.api.patterns import Pattern
-
-
-class IncidentType(StrEnum):
-    LATENCY = "latency"
-    ERRORS = "errors"
-    DRIFT = "drift"  # Latency has crept up, or has left its usual level for the time of day.
-    BUDGET = "budget"  # An SLO's error budget is burning.
-    SILENCE = "silence"  # A service has stopped sending telemetry.
-    TAILWATCH = "tailwatch"  # tailwatch itself is not doing its job.
-
-
-class Severity(StrEnum):
-    CRITICAL = "critical"  # Wake someone.
-    WARNING = "warning"  # It can wait for the morning.
+from tailwatch.api.silences import Silence
 
 
 class Alert(Message, frozen=True):
@@ -54,22 +41,15 @@ class Incident(Message, frozen=True):
     started_at: datetime
     ended_at: datetime | None
     last_data_at: datetime
-    paged_at: datetime | None = Field(description="None: it was over, or old, when its data came.")
-    accepted_by: str | None = Field(None, description="Who took its latency as the new normal.")
+    opened_at: datetime | None = Field(None, description="When tailwatch noticed it.")
+    paged_at: datetime | None = Field(description="None: it was silenced, or its data came late.")
+    silence: Silence | None = Field(None, description="What mutes it, or did so when it ended.")
+    acknowledged_by: str | None = None
+    acknowledged_at: datetime | None = None
+    accepted_by: str | None = Field(None, description="Who took it as the new normal.")
     explanation: Explanation
     pattern: Pattern | None
     alerts: list[Alert]
-
-
-class Delivery(Message, frozen=True):
-    id: int
-    incident_id: int
-    receiver: str = Field(description="The webhook's host. Its whole URL is a secret.")
-    notice: Literal["firing", "resolved"]
-    status: Literal["pending", "delivered", "abandoned"]
-    attempts: int
-    error: str | None
-    created_at: datetime
 
 
 class Status(Message, frozen=True):
@@ -79,5 +59,7 @@ class Status(Message, frozen=True):
     analyzed_at: datetime | None = Field(description="When the analyzer last finished a pass.")
     webhooks: int
     failing_deliveries: int
+    troubles: list[str] = Field([], description="What is wrong with tailwatch itself.")
+    heartbeat_at: datetime | None = Field(None, description="When the switch last took one.")
     unmatched_slos: list[str] = Field([], description="No service of these names has been seen.")
     targets: list[str] = Field(description="The services that actions can change.")

@@ -19,7 +19,7 @@ from tailwatch.config.serve import Serve
 from tailwatch.config.slos import Slo
 from tailwatch.config.store import Store
 from tailwatch.config.targets import Target
-from tailwatch.config.webhooks import Webhook
+from tailwatch.config.webhooks import Heartbeat, Maintenance, Webhook
 from tailwatch.network import local_url
 
 
@@ -32,6 +32,8 @@ class Config(Section, frozen=True):
     public_url: HttpUrl | None = Field(None, description="Where on-call reaches the dashboard.")
     slo: tuple[Slo, ...] = ()
     webhook: tuple[Webhook, ...] = ()
+    maintenance: tuple[Maintenance, ...] = ()
+    heartbeat: Heartbeat | None = None
     target: tuple[Target, ...] = ()
     tls: Tls | None = None
     token: tuple[Token, ...] = ()

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from sqlalchemy import Label, Select, case, select
 
-from tailwatch_store.control.models import Action, Alert, Incident, Pattern, Spike, Utc
+from tailwatch_store.control.models import Action, Alert, Deploy, Incident, Pattern, Spike, Utc
 from tailwatch_store.control.records import Records
 
 ARROW_TYPES = {
@@ -46,6 +46,7 @@ QUERIES: dict[str, Select[*tuple[Any, ...]]] = {
         *(Incident.acknowledged_by, Incident.acknowledged_at),
         *(Incident.accepted_by, Incident.spike_id),
     ).outerjoin(Incident.spike),
+    "deploys": select(*(each for each in Deploy.__table__.c if each.key != "found_as")),
     "actions": select(
         *(Action.id, Action.service, Action.incident_id, Action.actor, Action.summary),
         *(Action.status, Action.error, Action.applied_at),

@@ -31,6 +31,10 @@ class Records:
         self.flush()
         return row
 
+    def save(self, row: Base) -> None:
+        """Store a row that was read in another transaction, and changed since."""
+        self.session.merge(row)
+
     def flush(self) -> None:
         self.session.flush()
 

@@ -1,4 +1,4 @@
-"""Incidents, their alerts and their notices."""
+"""Incidents, their alerts and notices, and silences."""
 
 from datetime import datetime
 
@@ -77,7 +77,8 @@ class Delivery(Base):
     __table_args__ = LASTING_IDS
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    incident_id: Mapped[int] = mapped_column(ForeignKey("incidents.id"), index=True)
+    incident_id: Mapped[int | None] = mapped_column(ForeignKey("incidents.id"), index=True)
+    page: Mapped[str]  # What the receiver knows it by. An incident has one for each severity.
     webhook: Mapped[str]  # A digest of its URL, which stays in the config.
     receiver: Mapped[str]
     notice: Mapped[str]
@@ -86,3 +87,21 @@ class Delivery(Base):
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     created_at: Mapped[datetime]
+    tried_at: Mapped[datetime | None]
+    due_at: Mapped[datetime | None]  # It is not sent before then.
+
+
+class Silence(Base):
+    __tablename__ = "silences"
+    __table_args__ = LASTING_IDS
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    service: Mapped[str | None]
+    environment: Mapped[str | None]
+    type: Mapped[str | None]
+    pattern_id: Mapped[int | None]  # No foreign key: a pattern can be merged away.
+    starts_at: Mapped[datetime]
+    ends_at: Mapped[datetime] = mapped_column(index=True)
+    author: Mapped[str]
+    reason: Mapped[str]
+    ended_by: Mapped[str | None]
