@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.faults import live, mlserver
+from bench.faults import foreign, live
 from bench.faults.replay import replay
 from bench.faults.score import LATE_S, report
 from bench.serving.servers import Rig
@@ -52,8 +52,8 @@ def main() -> None:
 
 
 def _run(folder, options, record):
-    if "mlserver" in options.servers and set(options.kinds) & set(mlserver.FAULTS):
-        Rig(mlserver.PYTHON.parents[2], 0, "").install("mlserver")
+    if "mlserver" in options.servers and set(options.kinds) & set(foreign.FAULTS):
+        Rig(foreign.PYTHON.parents[2], 0, "").install("mlserver")
     live.run(folder, options, record)
 
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 
 import httpx
 
-from bench.faults import mlserver
+from bench.faults import foreign
 from bench.faults.pages import Pages
 from tailwatch_cli.demo.faults import Impossible
 from tailwatch_cli.demo.lab import service
@@ -41,7 +41,7 @@ class Planned:
 def plan(faults, levels, servers, draw):
     pairs = [(name, FAULTS[name].profile) for name in faults if "tailwatch" in servers]
     if "mlserver" in servers:
-        pairs += [(name, mlserver.PROFILE) for name in faults if name in mlserver.FAULTS]
+        pairs += [(name, foreign.PROFILE) for name in faults if name in foreign.FAULTS]
     planned = [
         Planned(
             *pair,
@@ -70,14 +70,14 @@ def run(folder, options, record):
         for profile, name in zip(profiles, draw.sample(NAMES, len(profiles)), strict=True):
             where = folder / "models", stack.otlp_url, draw.getrandbits(32)
             services[profile] = held.enter_context(
-                mlserver.served(name, *where)
-                if profile is mlserver.PROFILE
+                foreign.served(name, *where)
+                if profile is foreign.PROFILE
                 else service.served(name, profile, *where)
             )
         record["services"] = {each.name: profile.name for profile, each in services.items()}
         gc.freeze()  # The callers are threads of this process, and must not wait for it.
         sys.setswitchinterval(0.0005)
-        session = Session(services, hook, Pages(http), record)
+        session = Session(services, hook, Pages(http.get), record)
         try:
             session.wait(LEARN_S)
             if options.healthy:
@@ -154,7 +154,7 @@ class Session:
             return
         self._ended_s[planned.profile] = time.time()
         row = asdict(trial) | {"level": planned.level, "server": "tailwatch"}
-        if planned.profile is mlserver.PROFILE:  # It has no span for any stage of its own.
+        if planned.profile is foreign.PROFILE:  # It has no span for any stage of its own.
             row |= {"server": "mlserver", "stage": None, "victim": None}
         self._trials.append((target, row))
         self.wait(GAP_S)

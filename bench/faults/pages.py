@@ -2,12 +2,12 @@
 
 
 class Pages:
-    def __init__(self, http):
-        self._http = http
+    def __init__(self, get):
+        self._get = get
         self._first = {}
 
     def incidents(self, **query):
-        reply = self._http.get("/api/v1/incidents", params={"limit": 1000} | query)
+        reply = self._get("/api/v1/incidents", params={"limit": 1000} | query)
         return reply.raise_for_status().json()
 
     def note(self, now_s):

@@ -1,15 +1,16 @@
 """Feeds a kept run's telemetry through a fresh analyzer, on a clock that skips ahead."""
 
+import asyncio
 import math
 import time
 from unittest.mock import patch
 
+import httpx
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from starlette.responses import Response
-from starlette.testclient import TestClient
 
 from bench.faults.pages import Pages
 from tailwatch.config import Config
@@ -57,7 +58,9 @@ def replay(kept, fresh, left_out, until_s, step_s):
     ):
         analyzer = Analyzer(Config(data=fresh))
         telemetry, changes = analyzer.telemetry, None
-        pages = Pages(TestClient(create_app(analyzer, Response()), "http://127.0.0.1"))
+        app = httpx.ASGITransport(create_app(analyzer, Response()))
+        http = httpx.AsyncClient(transport=app, base_url="http://127.0.0.1")
+        pages = Pages(lambda path, params: asyncio.run(http.get(path, params=params)))
         while (now_s := now_s + step_s) < until_s:
             metrics.play(telemetry.metrics, now_s)
             spans.play(telemetry.spans, now_s)

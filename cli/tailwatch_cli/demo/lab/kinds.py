@@ -142,9 +142,9 @@ def _favour_one(blow: Blow) -> Iterator[None]:
 @contextmanager
 def _scale_down(blow: Blow) -> Iterator[None]:
     usual = blow.service.profile.replicas
-    with _policy(blow, {"scaling": {"replicas": 1}}, {"scaling": {"replicas": usual}}):
-        with _rush(blow, 1):
-            yield
+    down, back = ({"scaling": {"replicas": count}} for count in (1, usual))
+    with _policy(blow, down, back), _rush(blow, 1):
+        yield
     wait_until(lambda: len(blow.pids) == usual, "the replicas to come back")
 
 

@@ -64,16 +64,18 @@ def listening(handler: Handler) -> Iterator[int]:
         with closing(writer), suppress(OSError, EOFError, RuntimeError, asyncio.CancelledError):
             await handler(reader, writer)
 
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        with closing(runner.run(asyncio.start_server(handle, LOOPBACK, 0))) as server:
-            loop = runner.get_loop()
-            thread = threading.Thread(target=loop.run_forever, daemon=True)
-            thread.start()
-            try:
-                yield server.sockets[0].getsockname()[1]
-            finally:
-                loop.call_soon_threadsafe(loop.stop)
-                thread.join()
+    with (
+        asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner,
+        closing(runner.run(asyncio.start_server(handle, LOOPBACK, 0))) as server,
+    ):
+        loop = runner.get_loop()
+        thread = threading.Thread(target=loop.run_forever, daemon=True)
+        thread.start()
+        try:
+            yield server.sockets[0].getsockname()[1]
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
 
 
 def _jittered_s(ms: float) -> float:
