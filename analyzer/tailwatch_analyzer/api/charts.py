@@ -1,7 +1,6 @@
 """The state of each service, and its latency over time."""
 
 import time
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from tailwatch_analyzer.api.context import Running
 from tailwatch_analyzer.api.ranges import STEPS_S, Range, aligned, step_for, step_from
 from tailwatch_analyzer.moments import at_ns, at_second
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_by, latency_of
+from tailwatch_analyzer.slo.budgets import budgets_of
 from tailwatch_store.queries import Telemetry, Window, explore
 from tailwatch_store.queries.latency import RAW_NS, finest_step_ns, latency_bins
 
@@ -39,8 +39,11 @@ def services(analyzer: Running) -> list[api.Service]:
             for name in (*spike.services, spike.service)
         }
 
+    known = analyzer.monitor.services()
+    objectives = budgets_of(analyzer).objectives(known, now_s)
+
     found = []
-    for key, (seen_s, usual) in analyzer.monitor.services().items():
+    for key, (seen_s, usual) in known.items():
         rows = groups.get(key, bins[:0])
         recent = latency_of(rows)
         if troubled.get(key):
@@ -59,7 +62,7 @@ def services(analyzer: Running) -> list[api.Service]:
             rate_per_s=_rate_per_s(rows),
             recent=recent,
             usual=usual or api.Latency(),
-            objectives=list(_objectives(analyzer.config.slo_ms(key[1]), recent)),
+            objectives=objectives[key],
             incident_id=troubled.get(key),
         )
         found.append(service)
@@ -123,10 +126,3 @@ def _rate_per_s(bins: pd.DataFrame) -> float:
     covered_s = (bins["last_ns"].max() - bins["first_ns"].min()) / NS_PER_S
     steady = covered_s >= STEADY_S
     return float(bins["weight"].sum() / (covered_s if steady else RECENT_S))
-
-
-def _objectives(limits_ms: dict[float, float], recent: api.Latency) -> Iterator[api.Objective]:
-    for percentile, limit_ms in limits_ms.items():
-        measured_ms = getattr(recent, f"p{percentile:g}_ms", None)
-        met = None if measured_ms is None else measured_ms <= limit_ms
-        yield api.Objective(percentile=percentile, limit_ms=limit_ms, met=met)

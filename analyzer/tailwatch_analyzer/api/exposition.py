@@ -30,6 +30,9 @@ MEANINGS = {
     "service_last_seen_timestamp_seconds": "The end of its newest request.",
     "slo_limit_seconds": "The limit of an SLO.",
     "slo_met": "Whether the last minute met the limit.",
+    "slo_budget_left_ratio": "Of the period's error budget. Below 0 it is overspent.",
+    "slo_burn_rate": "Over the window. At 1 the budget lasts exactly the period.",
+    "slo_burn_threshold": "The burn rate from which the window alerts.",
     "services_omitted": f"Services past the first {MOST_SERVICES}, which have no series here.",
     "incidents_firing": "Incidents that are open.",
     "deliveries_pending": "Notices that no webhook has taken yet.",
@@ -125,9 +128,24 @@ def _of_service(service: api.Service) -> Iterator[Sample]:
                 ms and ms / 1000,
             )
     for objective in service.objectives:
-        of_limit = labels | {"percentile": f"p{objective.percentile:g}"}
-        yield "slo_limit_seconds", of_limit, objective.limit_ms / 1000
-        yield "slo_met", of_limit, objective.met
+        yield from _of_objective(objective, labels)
+
+
+def _of_objective(objective: api.Objective, of_service: dict[str, str]) -> Iterator[Sample]:
+    labels = of_service | {
+        "slo": objective.slo,
+        "route": objective.route or "",
+        "model": objective.model or "",
+        "measure": objective.measure,
+        "percentile": f"p{objective.percentile:g}",
+    }
+    yield "slo_limit_seconds", labels, objective.limit_ms / 1000
+    yield "slo_met", labels, objective.met
+    yield "slo_budget_left_ratio", labels, objective.budget.left_ratio
+    for burn in objective.budget.burns:
+        of_window = labels | {"window": burn.window}
+        yield "slo_burn_rate", of_window, burn.rate
+        yield "slo_burn_threshold", of_window, burn.threshold
 
 
 def _shortened(text: str) -> str:

@@ -63,7 +63,7 @@ class Slo(Section, frozen=True, extra="allow"):
     def _check_keys(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        flat = {}
+        flat: dict[str, Any] = {}
         for key, value in table.items():
             nested = isinstance(value, dict) and value and _percentile(f"{key}_ms")
             # TOML reads a bare p99.9_ms as the key 9_ms of a table p99.

@@ -12,6 +12,7 @@ from tailwatch_dashboard.figures.timeline import (
     GREEN,
     GREY,
     ORANGE,
+    PINK,
     RED,
     Json,
     Panel,
@@ -19,7 +20,7 @@ from tailwatch_dashboard.figures.timeline import (
     instant,
 )
 
-COLOURS = {50: GREEN, 90: BLUE, 99: ORANGE}
+COLOURS: dict[float, str] = {50: GREEN, 90: BLUE, 99: ORANGE}
 BAND = "rgba(138,147,163,0.2)"
 SHORTEST_WINDOW = timedelta(seconds=30)
 JUST_BEGUN = timedelta(seconds=2)
@@ -60,10 +61,15 @@ def latency_panel(
             "x": ends,
             "y": [objective.limit_ms] * 2,
             "mode": "lines",
-            "line": {"color": COLOURS[int(objective.percentile)], "width": 1.25, "dash": "4px,4px"},
+            "line": {
+                "color": COLOURS.get(objective.percentile, PINK),
+                "width": 1.25,
+                "dash": "4px,4px",
+            },
             "hoverinfo": "skip",
         }
         for objective in objectives
+        if objective.is_overall  # The lines are of the duration of all requests.
     ]
     values_ms = [value for trace in traces for value in trace["y"] if value]
     if not values_ms:

@@ -8,12 +8,14 @@ from dash import dcc, html
 from dash.development.base_component import Component
 
 from tailwatch import api
-from tailwatch.api import ServiceState
+from tailwatch.api import BudgetState, ServiceState
 from tailwatch_dashboard import links, words
 from tailwatch_dashboard.widgets import Tone, muted, pill, table, two_lines
 
 MOST_ROWS = 12  # Each row costs the browser time at every refresh, and the troubled come first.
+MOST_BUDGETS = 3
 NOTABLE_RATIO = 2
+ROUNDING = 1.01  # Of a percentile.
 FAILING_ERROR_RATIO = 0.05
 
 STATES: dict[ServiceState, tuple[Tone, str]] = {
@@ -22,6 +24,15 @@ STATES: dict[ServiceState, tuple[Tone, str]] = {
     ServiceState.NO_DATA: ("quiet", "Silent"),
     ServiceState.LEARNING: ("info", "Learning"),
     ServiceState.HEALTHY: ("good", "Healthy"),
+}
+
+BUDGETS: dict[BudgetState, tuple[Tone | None, str]] = {
+    BudgetState.FAST_BURN: ("bad", "burning fast"),
+    BudgetState.SLOW_BURN: ("warn", "burning"),
+    BudgetState.EXHAUSTED: ("warn", ""),
+    BudgetState.NO_DATA: (None, "no data"),
+    BudgetState.TOO_FEW_REQUESTS: (None, "too few requests"),
+    BudgetState.HEALTHY: (None, ""),
 }
 
 
@@ -38,10 +49,15 @@ def service_table(
         return [muted("No service matches the filter.")]
     shown = matching[:MOST_ROWS]
     several_environments = len({service.environment for service in services}) > 1
+    columns = ["Service", "State", ">p50", ">p90", ">p99", ">Traffic", ">Errors"]
+    rows = [_row(service, several_environments, now) for service in shown]
+    if any(service.objectives for service in services):
+        columns.append("Error budget")
+        rows = [[*row, _budgets(each.objectives)] for row, each in zip(rows, shown, strict=True)]
     drawn = [
         table(
-            ["Service", "State", ">p50", ">p90", ">p99", ">Traffic", ">Errors"],
-            [_row(service, several_environments, now) for service in shown],
+            columns,
+            rows,
             marked=shown.index(chosen) if chosen in shown and len(services) > 1 else None,
         )
     ]
@@ -78,8 +94,34 @@ def _percentile(service: api.Service, percentile: int) -> list[Component]:
     elif usual_ms is not None:
         notes.append(f"usual {words.ms(usual_ms)}")
     for objective in service.objectives:
-        if objective.percentile == percentile:
-            missed = objective.met is False
+        if objective.is_overall and objective.percentile == percentile:
+            # Failures miss an SLO too, but they have their own column.
+            missed = objective.met is False and (recent_ms or 0) > objective.limit_ms / ROUNDING
             tone = "bad" if missed else tone
             notes.append(f"{'over ' if missed else ''}SLO {words.ms(objective.limit_ms)}")
     return two_lines(words.ms(recent_ms), " \N{MIDDLE DOT} ".join(notes), tone)
+
+
+def _budgets(objectives: Sequence[api.Objective]) -> list[Component]:
+    """The most troubled objective, with a few of the others in small print."""
+    if not objectives:
+        return [html.Small("no SLO")]
+    worst, *others = sorted(objectives, key=lambda each: each.budget.trouble)
+    tone, note = BUDGETS[worst.budget.state]
+    first = ", ".join(filter(None, [_left(worst.budget), note]))
+    lines = two_lines(first, _promise(worst), tone)
+    for each in others[: MOST_BUDGETS - 1]:
+        lines.append(html.Small(f"{_promise(each)}: {_left(each.budget) or 'no data'}"))
+    if len(objectives) > MOST_BUDGETS:
+        lines.append(html.Small(f"and {len(objectives) - MOST_BUDGETS} more"))
+    return lines
+
+
+def _promise(objective: api.Objective) -> str:
+    return f"{objective.title} within {words.ms(objective.limit_ms)}"
+
+
+def _left(budget: api.Budget) -> str:
+    if budget.left_ratio is None:
+        return ""
+    return f"{budget.left_ratio:.0%} left" if budget.left_ratio > 0 else "spent"
