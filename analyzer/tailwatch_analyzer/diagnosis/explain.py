@@ -1,30 +1,22 @@
 """The explanation of a spike: ranked causes, and the detail of the service that is blamed."""
 
-from tailwatch.api import Explanation, StageChange
+from tailwatch.api import Example, Explanation, StageChange
 from tailwatch.conventions import Stage
-from tailwatch_analyzer.diagnosis.breakdown import replica_changes, stage_changes
-from tailwatch_analyzer.diagnosis.causes import describe
+from tailwatch_analyzer.diagnosis.breakdown import MOST_EXAMPLES, replica_changes, stage_changes
+from tailwatch_analyzer.diagnosis.causes import find_causes
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
-from tailwatch_analyzer.diagnosis.suspects import rank_suspects
+from tailwatch_analyzer.moments import at_ns
 from tailwatch_analyzer.percentiles import latency_of
 from tailwatch_analyzer.wording import percent
 
-LEAST_SCORE = 0.1  # About 10% slower, which healthy services do by themselves.
-RIVAL_SHARE = 0.3  # A lesser cause is listed if it has this share of the best one's score.
-MOST_CAUSES = 3
-
 
 def explain(scene: Scene) -> Explanation:
-    suspects = rank_suspects(scene)[:MOST_CAUSES]
-    bar = max(LEAST_SCORE, suspects[0].score * RIVAL_SHARE) if suspects else LEAST_SCORE
-    suspects = [suspect for suspect in suspects if suspect.score >= bar]
-    services = [suspect.service for suspect in suspects] or scene.services[:1]
-    breakdowns = {name: stage_changes(scene.requests.where(service=name)) for name in services}
-    causes = [describe(scene, suspect, breakdowns[suspect.service][0]) for suspect in suspects]
-
-    service = services[0]
+    causes = find_causes(scene)
+    service = causes[0].service if causes else scene.services[0]
     requests = scene.requests.where(service=service)
-    stages, examples = breakdowns[service]
+    stages, examples = stage_changes(requests)
+    if causes and causes[0].stage is Stage.NETWORK:
+        examples = _slow_calls(scene.links, service, examples) or examples
     return Explanation(
         service=service,
         summary=causes[0].summary if causes else _cannot_tell(service, requests, stages),
@@ -35,6 +27,28 @@ def explain(scene: Scene) -> Explanation:
         replicas=replica_changes(requests),
         examples=examples,
     )
+
+
+def _slow_calls(links: Contrast, service: str, rivals: list[Example]) -> list[Example]:
+    """Time that is lost between two services does not show in the requests of the callee."""
+    if any(each.stage is Stage.NETWORK for each in rivals):
+        return []
+    calls = links.during[links.during[["caller", "callee"]].eq(service).any(axis=1)]
+    return [
+        Example(
+            trace_id=call["trace_id"],
+            instance=call["callee_instance" if call["callee"] == service else "caller_instance"],
+            route=f"{call['caller']} to {call['callee']}",
+            start_time=at_ns(call["start_ns"]),
+            duration_ms=call["caller_ms"],
+            stage=Stage.NETWORK,
+        )
+        for call in calls.dropna(subset="gap_ms")
+        .sort_values("gap_ms", ascending=False)
+        .drop_duplicates("trace_id")
+        .head(MOST_EXAMPLES)
+        .to_dict("records")
+    ]
 
 
 def _cannot_tell(service: str, requests: Contrast, stages: list[StageChange]) -> str:

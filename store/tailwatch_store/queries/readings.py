@@ -103,6 +103,59 @@ def cpu_use(telemetry: Telemetry, window: Window, step_ns: int, ids: Collection[
     )
 
 
+def other_series(
+    telemetry: Telemetry,
+    window: Window,
+    step_ns: int,
+    environment: str,
+    service: str,
+    pods: Collection[str],
+    hosts: Collection[str],
+    but: Collection[str],
+) -> pa.Table:
+    """Steps of the series of a service, its pods and its hosts, whatever their names.
+
+    A gauge has its mean, and a counter or a histogram's sum has its rate: of a cumulative one,
+    from the step before. A step in which a count starts anew has none.
+    """
+    of_host = "(list_contains($hosts, host) AND regexp_matches(name, '^(system|(k8s.)?node)[._]'))"
+    return within(
+        telemetry.metrics,
+        window,
+        f"""
+        WITH steps AS (
+            SELECT name, attributes, unit, type, temporality,
+                   if({of_host}, host, instance) AS place, hash(resource) AS sender,
+                   type = 'gauge' OR (type = 'sum' AND NOT monotonic) AS is_level,
+                   max(time_ns) AS time_ns, avg(coalesce(value, sum)) AS mean,
+                   arg_max(coalesce(value, sum), time_ns) AS last,
+                   sum(coalesce(value, sum)) / nullif(sum((time_ns - start_ns) / 1e9), 0) AS rate
+            FROM metrics
+            WHERE time_ns BETWEEN $from_ns AND $to_ns AND environment IN ($environment, '')
+              AND (service = $service OR list_contains($pods, pod) OR {of_host})
+              AND name NOT IN (SELECT unnest($but::TEXT[]))
+              AND coalesce(value, sum) IS NOT NULL
+            GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, time_ns // $step_ns
+        )
+        SELECT name || if(type IN ('gauge', 'sum'), '', '.sum') AS name, place,
+               coalesce(attributes, '{{}}') AS labels,
+               coalesce(unit, '') || if(is_level, '', '/s') AS unit, time_ns,
+               CASE WHEN is_level THEN mean WHEN temporality = 'delta' THEN rate
+                    WHEN last >= lag(last) OVER own
+                    THEN (last - lag(last) OVER own) / (time_ns - lag(time_ns) OVER own) * 1e9
+               END AS value
+        FROM steps WINDOW own AS (PARTITION BY hash(name, place, attributes, sender) ORDER BY time_ns)
+        QUALIFY isfinite(value)
+        """,
+        step_ns=step_ns,
+        environment=environment,
+        service=service,
+        pods=[pod for pod in pods if pod],
+        hosts=[host for host in hosts if host],
+        but=[str(name) for name in but],
+    )
+
+
 def scrape_health(telemetry: Telemetry, window: Window) -> pa.Table:
     """The last value of each of the scraper's own series, and when it was stored."""
     return within(

@@ -17,6 +17,10 @@ def cards(explanation: api.Explanation) -> list[Component]:
     causes = explanation.causes
     drawn = [_measurements(causes[0])] if causes and causes[0].evidence else []
     drawn.append(_stages(explanation.stages))
+    if explanation.attributes:
+        drawn.append(_attributes(explanation.attributes))
+    if explanation.metrics:
+        drawn.append(_metrics(explanation.metrics))
     if len(explanation.replicas) > 1:
         drawn.append(_replicas(explanation.replicas, causes[0].instance if causes else None))
     if others := causes[1:]:
@@ -42,14 +46,11 @@ def examples(explanation: api.Explanation, now: datetime) -> Component | None:
 
 
 def _measurements(cause: api.Cause) -> Component:
-    def shown(value: float, unit: str) -> str:
-        return words.ms(value) if unit == "ms" else f"{words.number(value)}%"
-
     rows = [
         (
             item.what,
-            words.UNKNOWN if item.normal is None else shown(item.normal, item.unit),
-            html.Strong(shown(item.during, item.unit)),
+            words.amount(item.normal, item.unit),
+            html.Strong(words.amount(item.during, item.unit)),
             f"{item.samples:,}",
         )
         for item in cause.evidence
@@ -64,22 +65,60 @@ def _stages(stages: list[api.StageChange]) -> Component:
         return card(title, muted("There are too few requests to compare stages."))
     worst = max(stages, key=lambda stage: stage.slow_ms - stage.normal_ms)
 
-    def bars(stage: api.StageChange) -> Component:
-        lengths = {"normal": stage.normal_ms, "slow": stage.slow_ms}
-        return html.Div(
-            [
-                html.Div(className=kind, style={"width": f"{length / longest_ms:.1%}"})
-                for kind, length in lengths.items()
-            ],
-            className="bars",
-        )
-
     rows: list[Any] = [
-        (stage.stage, bars(stage), words.ms(stage.normal_ms), words.ms(stage.slow_ms))
+        (
+            stage.stage,
+            _bars(stage.normal_ms / longest_ms, stage.slow_ms / longest_ms),
+            words.ms(stage.normal_ms),
+            words.ms(stage.slow_ms),
+        )
         for stage in stages
     ]
     drawn = table(["Stage", "", ">Normal", ">Slow"], rows, marked=stages.index(worst))
     return card(title, drawn, hint="Mean of normal and of slow requests", id="incident-stages")
+
+
+def _bars(normal: float, slow: float) -> Component:
+    lengths = {"normal": normal, "slow": slow}
+    bars = [html.Div(className=kind, style={"width": f"{at:.1%}"}) for kind, at in lengths.items()]
+    return html.Div(bars, className="bars")
+
+
+def _attributes(found: list[api.Distinction]) -> Component:
+    def what(each: api.Distinction) -> list[Component]:
+        same = f"Goes with {words.listing(each.same_as, 2)}" if each.same_as else ""
+        return two_lines([html.Code(each.attribute), f" {each.condition}"], same)
+
+    rows = [
+        (what(each), f"{each.other_share:.0%}", html.Strong(f"{each.slow_share:.0%}"))
+        for each in found
+    ]
+    return card(
+        "What sets slow requests apart",
+        table(["Attribute", ">Others", ">Slow"], rows),
+        hint="Share of requests",
+        id="incident-attributes",
+    )
+
+
+def _metrics(found: list[api.Mover]) -> Component:
+    rows = [
+        (
+            two_lines(html.Code(each.name), each.where),
+            words.amount(each.normal, each.unit),
+            two_lines(
+                html.Strong(words.amount(each.during, each.unit)),
+                "" if each.lead_s is None else each.when,
+            ),
+        )
+        for each in found
+    ]
+    return card(
+        "Metrics that moved",
+        table(["Metric", ">Normal", ">During"], rows),
+        hint="And when, against the latency",
+        id="incident-metrics",
+    )
 
 
 def _replicas(replicas: list[api.ReplicaChange], suspect: str | None) -> Component:

@@ -1,0 +1,1 @@
+"""What `tailwatch explain` reads and prints."""
