@@ -1,7 +1,12 @@
 """A rig whose only check finds what the test says."""
 
-from tailwatch.api import IncidentType, Severity
+import time
+from dataclasses import replace
+
+from tailwatch.api import IncidentType, Severity, SilenceRequest
 from tailwatch_analyzer.alerting.condition import Condition
+from tailwatch_analyzer.alerting.silences import add_silence
+from tailwatch_analyzer.moments import at_second
 from tests.analyzer.made_up import EPOCH_S, Rig, span
 
 
@@ -34,6 +39,21 @@ class Desk(Rig):
         self.found = list(conditions)
         self.now_s += after_s
         self.analyzer.check(self.clock_s)
+
+    def send(self, later_s=0):
+        """One round of each webhook's thread, at once and without its pauses."""
+        for sender in self.analyzer.outbox.senders.values():
+            sender.channel.format = replace(sender.channel.format, pause_s=0)
+            sender.step(time.monotonic() + later_s)
+
+    def acknowledge(self, incident_id=1):
+        with self.analyzer.control.write() as records:
+            self.analyzer.pager.acknowledge(records, incident_id, "ada", self.clock_s)
+
+    def silence(self, duration_s=600, **scope):
+        request = SilenceRequest(reason="Work.", duration_s=duration_s, **scope)
+        with self.analyzer.control.write() as records:
+            return add_silence(records, request, "ada", at_second(self.clock_s))
 
     def serve(self, seconds, ms):
         self.play(seconds, lambda at_ms: [span("GET /", at_ms, self.jitter(ms))])

@@ -103,6 +103,7 @@ def test_a_rise_in_severity_pages_again_but_wavering_does_not(desk):
     for each in (warning, *[condition(type="budget"), warning] * 3):
         desk.find(each, after_s=30)
     assert desk.notices().count((1, "firing")) == 2
+    assert desk.incidents()[0].severity == "critical"
     desk.find(warning, after_s=300)
     assert desk.incidents()[0].severity == "warning"
 
