@@ -46,12 +46,16 @@ CONTENDERS = {
     OURS: Contender(
         "",
         INFER,
-        ({"batch": 32}, {"batch": 128}),
-        ({"batch": 32}, {"batch": 64}),
+        ({"batch": 128}, {"batch": 512}),
+        ({"batch": 128}, {"batch": 64}),
         ({"timeout_ms": 19}, {"timeout_ms": 17}),
     ),
     "mosec": Contender(
-        "mosec==0.9.8", "/inference", batched(128, 32), batched(32, 64), limited(8, 16, 32)
+        "mosec==0.9.8",
+        "/inference",
+        batched(128, 32, 512),
+        batched(32, 64, 128),
+        limited(8, 16, 32),
     ),
     "litserve": Contender(
         "litserve==0.2.19", "/predict", batched(32, 1), batched(32, 1), limited(16, 64)
@@ -164,6 +168,7 @@ class Rig:
             lines.append(f"deadline_ms = {setting['timeout_ms']}")
         (folder / "tailwatch.toml").write_text("\n".join(["[serve.policy]", *lines]))
         flags = ["--name", "digits", "--port", port, "--replicas", setting.get("replicas", 1)]
+        flags += ["--state-dir", folder / "state"]
         flags += ["--otlp", self.otlp] if setting.get("telemetry", True) else []
         return [Path(sys.executable).with_name("tailwatch"), "serve", path, *map(str, flags)]
 

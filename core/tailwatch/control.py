@@ -17,6 +17,7 @@ POLICY_PATH = "/control/v1/policy"  # PUT a PolicyUpdate; gives a ServerState.
 RESTART_PATH = "/control/v1/restart"  # POST a Restart; gives a ServerState.
 DEAD_LETTERS_PATH = "/control/v1/dead-letters"  # GET gives DeadLetters; DELETE drops them.
 REPLAY_PATH = "/control/v1/dead-letters/replay"  # POST a Replay; gives a Replayed for each.
+PREFETCH_PATH = "/control/v1/features/prefetch"  # POST a Prefetch; gives a Prefetched.
 
 REGISTER_PATH = "/api/v1/targets"  # On `tailwatch up`.
 REGISTER_EVERY_S = 5
@@ -67,6 +68,14 @@ class Change(Settings, frozen=True):
     force: bool = Field(
         False, description="Allow a version that takes other requests than today's."
     )
+
+
+class Prefetch(Settings, frozen=True):
+    keys: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=1000)
+
+
+class Prefetched(BaseModel, frozen=True):
+    held: int = Field(description="How many of the keys the cache now has features for.")
 
 
 class Restart(Settings, frozen=True):

@@ -39,6 +39,7 @@ ARRIVALS = (
     "values",
     "body_bytes",
     "priority",
+    "waited_us",  # Before that, unread or for features: `Arrived.since_ns` is so much earlier.
     "timeout_us",  # 0 takes the policy's deadline.
     "batch_key",  # Requests may share a batch if theirs are equal. 0 always runs alone.
     "client",  # Equal for the same client, within one recording.

@@ -53,6 +53,7 @@ class Checker:
     def __init__(self, signature: Signature, looked_up: Collection[str] = ()) -> None:
         self.signature = signature
         self._looked_up = frozenset(looked_up)
+        self.envelopes: dict[bytes, Checked] = {}  # See `rest.check_body`.
         self._plan = lru_cache(1024)(self._make_plan)
 
     def check(

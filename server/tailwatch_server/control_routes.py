@@ -5,34 +5,22 @@ import logging
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Query, Request
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from tailwatch import control
 from tailwatch.access import Gate
 from tailwatch.config import Role
-from tailwatch.config.features import Key
-from tailwatch.control import DeadLetter, Replayed, ServerState
+from tailwatch.control import DeadLetter, Prefetch, Prefetched, Replayed, ServerState
 from tailwatch.errors import Conflict, UserError
-from tailwatch.policy import Settings
 from tailwatch_server.deployment import Deployment
 from tailwatch_server.models import Models
 from tailwatch_server.replay import replay
 from tailwatch_server.saved import Live, differences
 from tailwatch_server.status import state_of
 
-PREFETCH_PATH = "/control/v1/features/prefetch"  # POST a Prefetch; gives a Prefetched.
-
 Message = TypeVar("Message", bound=BaseModel)
 
 log = logging.getLogger("tailwatch")
-
-
-class Prefetch(Settings, frozen=True):
-    keys: list[Key] = Field(min_length=1, max_length=1000)
-
-
-class Prefetched(BaseModel, frozen=True):
-    held: int = Field(description="How many of the keys the cache now has features for.")
 
 
 def control_routes(models: Models, gate: Gate) -> APIRouter:
@@ -100,7 +88,7 @@ def control_routes(models: Models, gate: Gate) -> APIRouter:
         log.info("%s replays %d dead letters of %s.", caller, len(ids), found.name)
         return await asyncio.gather(*(replay(found, each) for each in ids))
 
-    @router.post(PREFETCH_PATH)
+    @router.post(control.PREFETCH_PATH)
     async def prefetch(caller: Operator, found: Model, request: Request) -> Prefetched:
         keys = (await _read(request, Prefetch)).keys
         if not (found.features and found.settings.policy.feature_cache.enabled):

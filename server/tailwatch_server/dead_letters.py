@@ -37,7 +37,10 @@ class DeadLetterQueue:
         self._last_id += 1
         letter = Letter(time.time(), version, status, reason, body_bytes, payload)
         self.letters[self._last_id] = letter
-        self._trim()
+        if self._payload_bytes:
+            self._trim()
+        elif len(self.letters) > self.settings.max_count:
+            self.letters.popitem(False)
 
     def change(self, settings: DeadLetters) -> None:
         self.settings = settings

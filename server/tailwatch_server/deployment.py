@@ -9,7 +9,7 @@ from tailwatch.config import Serve
 from tailwatch.control import Resources, Setup
 from tailwatch.errors import Conflict, NotFound, UserError
 from tailwatch.policy import Policy
-from tailwatch.scheduling.limiter import Prepaid
+from tailwatch.scheduling.limiter import RateLimiter
 from tailwatch.scheduling.messages import RestartAsked
 from tailwatch_server.catalog import Entry
 from tailwatch_server.compatibility import mismatch
@@ -41,6 +41,7 @@ class Deployment:
         self._looked_up = [features.input] if features else []
         self._fallback_file = FallbackFile(self.name, self.source, self._looked_up)
         self.started = asyncio.Event()
+        self._limiter = RateLimiter()
         self._changing = False
 
     async def start(self) -> None:
@@ -181,7 +182,7 @@ class Deployment:
             self._looked_up,
             token.get_secret_value() if token else None,
         )
-        driver = Driver(plan, policy, Prepaid(), self.ends)
+        driver = Driver(plan, policy, self._limiter, self.ends)
         self.running[driver] = asyncio.create_task(driver.run())
         self.running[driver].add_done_callback(lambda _: self.running.pop(driver))
         return driver

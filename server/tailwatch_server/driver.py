@@ -5,6 +5,7 @@ import itertools
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -17,8 +18,9 @@ from tailwatch.scheduling.limiter import RateLimiter
 from tailwatch.scheduling.messages import FIRST_REMOTE, Arrived, Phase, RunBatch, Shed
 from tailwatch.scheduling.scheduler import Scheduler
 from tailwatch_server.checking import Checker
+from tailwatch_server.cores import has_one_core
 from tailwatch_server.local import LocalReplica
-from tailwatch_server.outcomes import Outcomes
+from tailwatch_server.outcomes import Outcomes, Unwanted
 from tailwatch_server.pending import Pending
 from tailwatch_server.plan import Plan, is_named
 from tailwatch_server.protocol import Checked, Signature
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from tailwatch_server.remote import Slot
 
 WALL_CLOCK_EVERY_S = 60
+GIVE_WAY_S = 0.001
 
 log = logging.getLogger("tailwatch")
 
@@ -49,9 +52,14 @@ class Driver:
         self._pending: dict[int, Pending] = {}
         self._ids = itertools.count()
         self._events: list[messages.Event] = []
+        self.cutoffs: dict[messages.Kind, int] = {}
+        self._unwanted: list[Unwanted] = []
+        self._turn_is_open = False
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
+        # No replica can run while the front does, so a batch is best begun last, with all there is.
+        self._takes_turns = has_one_core() and not (plan.resources.cpus or plan.resources.remotes)
 
     async def run(self) -> None:
         """Until it has retired and drained, or is cancelled."""
@@ -115,10 +123,10 @@ class Driver:
     def timeout_ns(self, checked: Checked) -> int:
         return checked.timeout_ns or int(self.scheduler.policy.deadline_ms * NS_PER_MS)
 
-    def submit(self, request: Pending, timeout_ns: int | None) -> None:
+    def submit(self, request: Pending, since_ns: int | None) -> None:
         number, checked, call = next(self._ids), request.checked, request.call
         self._pending[number] = request
-        request.queue_depth = self.scheduler.waiting
+        request.arrived_ns, request.queue_depth = time.monotonic_ns(), self.scheduler.waiting
         if call:
             call.on_abandoned = partial(self._abandon, number)
         self.post(
@@ -128,29 +136,42 @@ class Driver:
                 checked.batch_key,
                 checked.values,
                 request.body_bytes,
-                timeout_ns,
+                checked.timeout_ns,
                 checked.priority,
                 request.client,
                 call is None,
+                since_ns,
+                request.lookup is not None,
             )
         )
 
+    def turn_away(self, request: Unwanted) -> None:
+        """For one that came before its kind's time in `cutoffs`."""
+        if not self._turn_is_open:
+            self._open_turn()
+        self._unwanted.append(request)
+
     def post(self, event: messages.Event) -> None:
         """The scheduler hears of a whole turn of the loop at once, which costs far less."""
-        if not self._events:
-            self._loop.call_soon(self.flush)
+        if not self._turn_is_open:
+            self._open_turn()
         self._events.append(event)
 
     def tell(self, event: messages.Event) -> None:
         self._events.append(event)
         self.flush()
 
-    def flush(self) -> None:
-        if not self._events:
-            return
+    def flush(self, more: bool = False) -> None:
+        if self._unwanted:
+            unwanted, self._unwanted = self._unwanted, []
+            self._ends.turn_away(unwanted, self.version, self.scheduler.waiting)
+            counts = Counter([checked.priority for _, checked, _, _ in unwanted])
+            self._events += [messages.TurnedAway(n, priority) for priority, n in counts.items()]
         events, self._events = self._events, []
         now_ns = time.monotonic_ns()
-        for command in self.scheduler.handle_all(events, now_ns):
+        commands = self.scheduler.handle_all(events, now_ns, more)
+        self.cutoffs = self.scheduler.cutoffs(now_ns)
+        for command in commands:
             if type(command) is RunBatch:
                 requests = [self._pending[number] for number in command.requests]
                 if command.hedge:
@@ -174,7 +195,21 @@ class Driver:
         for replica in list(self.replicas.values()):
             if isinstance(replica, LocalReplica) and replica.is_busy:
                 replica.poll()
+        if self.cutoffs or (self._events and not self._takes_turns):
+            self.flush(more=self._takes_turns)
+
+    def _open_turn(self) -> None:
+        self._turn_is_open = True
+        self._loop.call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        self._turn_is_open = False
         self.flush()
+        if self._takes_turns:
+            # Else each turn would read the few requests that came during the last one.
+            busy = [replica for replica in self._local() if replica.is_busy]
+            if len(busy) == len(self.replicas) == 1:
+                busy[0].give_way(GIVE_WAY_S)
 
     def finish(self, batch: RunBatch, instance: str, values: int, sent_ns: int, done: Done) -> None:
         pending, failed = self._pending, []
@@ -184,8 +219,10 @@ class Driver:
                 failed.append(number)
                 if number in pending:
                     pending[number].error = reply
-        # First, so that the replica runs its next batch while these replies are written.
-        self.tell(messages.BatchDone(batch.replica, failed))
+        if self._takes_turns:
+            self.post(messages.BatchDone(batch.replica, failed, done_ns))
+        else:  # First, so that the replica runs its next batch while these replies are written.
+            self.tell(messages.BatchDone(batch.replica, failed))
         record = BatchRecord(
             instance,
             self.version,

@@ -34,8 +34,10 @@ class Exchange(Struct, eq=False):
     """For inference it is a `Call`. Other routes use `reply`."""
 
     connection: "Connection"
+    peer: str
     began_ns: int
     received_ns: int
+    read_ns: int
     headers: dict[bytes, bytes]
     method: bytes = b""
     target: bytes = b""
@@ -44,10 +46,6 @@ class Exchange(Struct, eq=False):
     id: str | None = None
     response: bytes | None = None
     on_abandoned: Callable[[], None] | None = None
-
-    @property
-    def peer(self) -> str:
-        return self.connection.peer
 
     def check(self, checker: Checker) -> Checked:
         if b"content-encoding" in self.headers:

@@ -10,6 +10,8 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.message import DecodeError
 
+from tailwatch.config import Serve
+from tailwatch.config.security import Tls
 from tailwatch.conventions import NS_PER_S
 from tailwatch.errors import UserError
 from tailwatch.network import address, listen
@@ -49,17 +51,18 @@ log = logging.getLogger("tailwatch")
 
 
 async def start_grpc(
-    catalog: Catalog, host: str, port: int | None, http_port: int, max_body_bytes: int
+    catalog: Catalog, serve: Serve, http_port: int, tls: Tls | None
 ) -> tuple[Any, int] | None:
     """Serve on this loop, and give the server and its port. End with `await server.stop(grace_s)`.
 
-    `port` is the user's setting. If that is None, the port after `http_port` is tried, and if that
-    is taken the result is None and a line in the log. A chosen port that is taken is a `UserError`.
+    With no `serve.grpc_port`, the port after `http_port` is tried, and if that is taken the result
+    is None and a line in the log. A chosen port that is taken is a `UserError`.
     """
+    host, port = serve.host, serve.grpc_port
     server = grpc.aio.server(
         options=[
             ("grpc.so_reuseport", 0),
-            ("grpc.max_receive_message_length", min(max_body_bytes, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(serve.max_body_bytes, 2**31 - 1)),
             ("grpc.http2.min_ping_interval_without_data_ms", 5000),
             ("grpc.keepalive_permit_without_calls", 1),
         ],
@@ -69,7 +72,11 @@ async def start_grpc(
     wanted = http_port + 1 if port is None else port
     try:
         listen(host, wanted, "--grpc-port").close()  # gRPC does not say why it cannot bind.
-        bound = server.add_insecure_port(address(host, wanted))
+        if tls:
+            keys = grpc.ssl_server_credentials([(tls.key.read_bytes(), tls.cert.read_bytes())])
+            bound = server.add_secure_port(address(host, wanted), keys)
+        else:
+            bound = server.add_insecure_port(address(host, wanted))
     except (UserError, RuntimeError, OverflowError) as error:
         if port is not None:
             raise UserError(str(error)) from None
@@ -83,7 +90,7 @@ class GrpcCall:
     """A `Call`."""
 
     def __init__(self, body: bytes, context: Any) -> None:
-        self.began_ns = self.received_ns = time.monotonic_ns()
+        self.began_ns = self.received_ns = self.read_ns = time.monotonic_ns()
         self.body = body
         self.headers = {
             key.encode(): value.encode()

@@ -6,9 +6,12 @@ front reads whole requests, hands each to one function, and writes the replies i
 
 import asyncio
 import socket
+import ssl
+import sys
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import cast
 
@@ -18,22 +21,24 @@ from tailwatch.conventions import NS_PER_S
 from tailwatch_server.cores import take_turns_on_one_core
 from tailwatch_server.exchange import Exchange as Exchange
 from tailwatch_server.protocol import error_body, error_reply
-from tailwatch_server.sockets import accept, unread_ns
+from tailwatch_server.sockets import accept
+from tailwatch_server.wires import SOCKETS_AT_ONCE, Wire, Wires
 
 MAX_HEAD_BYTES = 64 << 10
 MAX_CONNECTIONS = 10_000
 MAX_PIPELINED = 64
 # For an idle connection, for a request to arrive whole, and for a client to take its replies.
 PATIENCE_S = 75
+HANDSHAKE_S = 10
 # Clients repeat a request's head to the byte, so the parser's reading of it is remembered.
 MAX_KNOWN_HEADS = 2048
 MAX_KNOWN_HEAD_BYTES = 2048
 UNREPEATABLE = frozenset((b"transfer-encoding", b"expect", b"traceparent"))
-# Sockets are read in the order in which their data came. So after one that has not waited, the
-# kernel is not asked about the next few.
-PUNCTUAL_FOR_NS = 500_000
 LAST_WORDS_S = 0.5
+POST = b"POST"
 STOPPING = error_reply(503, "The server is stopping. Send the request again.")
+
+Handler = Callable[[Exchange], None]
 
 
 class Refused(Exception):
@@ -41,19 +46,43 @@ class Refused(Exception):
 
 
 class Front:
-    def __init__(self, handle: Callable[[Exchange], None], max_body_bytes: int) -> None:
-        self.handle = handle
+    """`route` reads only a request's head, and its answer holds for all with the same head."""
+
+    def __init__(self, route: Callable[[Exchange], Handler], max_body_bytes: int) -> None:
+        self.route = route
         self.max_body_bytes = max_body_bytes
         self.connections: set[Connection] = set()
-        # For a head's bytes: those of the whole request, and its headers, method and target.
-        self.known_heads: dict[bytes, tuple[int, dict[bytes, bytes], bytes, bytes]] = {}
-        self.punctual_until_ns = 0
+        self.catch_up: Callable[[], None] = lambda: None
+        self.reads = 0
+        # For a head's bytes: those of the whole request, its headers, target and handler.
+        self.known_heads: dict[bytes, tuple[int, dict[bytes, bytes], bytes, Handler]] = {}
 
-    async def serve(self, listener: socket.socket) -> None:
+    async def serve(
+        self, listener: socket.socket, catch_up: Callable[[], None], tls: ssl.SSLContext | None
+    ) -> None:
         """Accept connections until cancelled. Those that are open go on being served."""
         take_turns_on_one_core()
+        self.catch_up = catch_up
+        wires = Wires(listener, catch_up) if sys.platform == "linux" and not tls else None
+        connect = partial(
+            asyncio.get_running_loop().connect_accepted_socket,
+            ssl=tls,
+            ssl_handshake_timeout=HANDSHAKE_S if tls else None,
+        )
+
+        async def hand_to_loop(sock: socket.socket, peer: str) -> None:
+            with suppress(OSError):
+                await connect(partial(Connection, self, peer), sock)
+
+        def adopt(sock: socket.socket, peer: str) -> None:
+            if wires:
+                connection = Connection(self, peer)
+                connection.connection_made(Wire(wires, sock, connection))
+            else:
+                tasks.create_task(hand_to_loop(sock, peer))
+
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(accept(listener, partial(Connection, self)))
+            tasks.create_task(accept(listener, adopt))
             while True:
                 await asyncio.sleep(PATIENCE_S / 10)
                 now_ns = time.monotonic_ns()
@@ -84,25 +113,23 @@ class Front:
 
 
 class Connection(asyncio.Protocol):
-    transport: asyncio.Transport
+    transport: asyncio.Transport | Wire
 
-    def __init__(self, front: Front, sock: socket.socket, peer: str = "") -> None:
+    def __init__(self, front: Front, peer: str = "") -> None:
         self.peer = peer
         self.pending: deque[Exchange] = deque()
-        self.active_ns = self._began_ns = self._read_ns = time.monotonic_ns()
-        self._socket = sock
+        self.active_ns = self._came_ns = self._read_ns = time.monotonic_ns()
         self.front = front
         self._parser = httptools.HttpRequestParser(self)
-        self._incoming = self._nothing = Exchange(self, 0, 0, {})
+        self._incoming = self._nothing = Exchange(self, "", 0, 0, 0, {})
         self._between_requests = True
-        # False while its data may be older than that of other sockets: at first, and after a pause.
-        self._in_turn = False
         self._chunks: list[bytes] = []
         self._head_bytes = self._body_bytes = self._unparsed_bytes = 0
         self._last_request_read = self._client_lags = self._paused = False
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+    def connection_made(self, transport: asyncio.BaseTransport | Wire) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._has_wire = type(transport) is Wire
         self.front.connections.add(self)
         if len(self.front.connections) > MAX_CONNECTIONS:
             self._refuse(503, f"The server already has {MAX_CONNECTIONS} connections.")
@@ -117,30 +144,42 @@ class Connection(asyncio.Protocol):
                 exchange.on_abandoned()
 
     def data_received(self, data: bytes) -> None:
+        self.front.reads += 1
+        if not self.front.reads % SOCKETS_AT_ONCE:
+            self.front.catch_up()
+        now_ns = time.monotonic_ns()
+        self.received(data, now_ns, now_ns)
+
+    def received(self, data: bytes, came_ns: int, read_ns: int) -> None:
         if self._last_request_read:
             return
-        front, now_ns = self.front, time.monotonic_ns()
-        began_ns = now_ns
-        if now_ns > front.punctual_until_ns or not self._in_turn:
-            began_ns -= unread_ns(self._socket)
-            if self._in_turn and began_ns == now_ns:
-                front.punctual_until_ns = now_ns + PUNCTUAL_FOR_NS
-            self._in_turn = True
         head_bytes = 0
         if self._between_requests and not self.pending:
-            head_bytes = data.find(b"\r\n\r\n", 0, MAX_KNOWN_HEAD_BYTES) + 4
-            known = front.known_heads.get(data[:head_bytes])
-            if known and known[0] == len(data):
-                _, headers, method, target = known
-                body = data[head_bytes:]
-                exchange = Exchange(self, began_ns, now_ns, headers, method, target, body, True)
-                self.active_ns = now_ns
-                self.pending.append(exchange)
-                front.handle(exchange)
-                return
-        self._began_ns, self._read_ns = began_ns, now_ns
+            head, _, body = data.partition(b"\r\n\r\n")
+            if body and len(head) < MAX_KNOWN_HEAD_BYTES:
+                known = self.front.known_heads.get(head)
+                if known and known[0] == len(data):
+                    _, headers, target, handle = known
+                    exchange = Exchange(
+                        self,
+                        self.peer,
+                        came_ns,
+                        came_ns,
+                        read_ns,
+                        headers,
+                        POST,
+                        target,
+                        body,
+                        True,
+                    )
+                    self.active_ns = read_ns
+                    self.pending.append(exchange)
+                    handle(exchange)
+                    return
+                head_bytes = len(head) + 4
+        self._came_ns, self._read_ns = came_ns, read_ns
         self._parse(data)
-        if head_bytes >= 4:
+        if head_bytes:
             self._remember(data, head_bytes)
         if self._between_requests:
             self._incoming = self._nothing  # An idle connection must not hold its last body.
@@ -157,7 +196,8 @@ class Connection(asyncio.Protocol):
         ):
             if len(known) >= MAX_KNOWN_HEADS:
                 known.clear()
-            known[data[:head_bytes]] = len(data), last.headers, last.method, last.target
+            handle = self.front.route(last)
+            known[data[: head_bytes - 4]] = len(data), last.headers, last.target, handle
 
     def _parse(self, data: bytes) -> None:
         self._unparsed_bytes += len(data)
@@ -184,7 +224,7 @@ class Connection(asyncio.Protocol):
         self._throttle()
 
     def on_message_begin(self) -> None:
-        self._incoming = Exchange(self, self._began_ns, self._read_ns, {})
+        self._incoming = self._begin()
         self._between_requests = False
         self.active_ns = self._read_ns
         self._head_bytes = self._body_bytes = 0
@@ -217,7 +257,7 @@ class Connection(asyncio.Protocol):
         exchange = self._incoming
         exchange.method = self._parser.get_method()
         exchange.keep_alive = self._parser.should_keep_alive()
-        exchange.received_ns = self._read_ns
+        exchange.received_ns, exchange.read_ns = self._came_ns, self._read_ns
         exchange.body = b"".join(self._chunks)
         self._chunks.clear()
         self._unparsed_bytes = 0
@@ -226,11 +266,16 @@ class Connection(asyncio.Protocol):
         self.pending.append(exchange)
         if len(self.pending) >= MAX_PIPELINED:
             self._throttle()
-        self.front.handle(exchange)
+        self.front.route(exchange)(exchange)
 
     def send(self, answered: Exchange, response: bytes) -> None:
         """Write the responses that are ready and have none unwritten before them."""
-        answered.response, pending = response, self.pending
+        pending = self.pending
+        if len(pending) == 1 and answered.keep_alive and self._has_wire and pending[0] is answered:
+            pending.clear()
+            self.transport.write(response)
+            return
+        answered.response = response
         while pending and (ready := pending[0].response):
             exchange = pending.popleft()
             exchange.response = None
@@ -241,9 +286,13 @@ class Connection(asyncio.Protocol):
                 # A full close with a refused body still unread would reset the connection, and
                 # the client would never see why it was refused.
                 self._last_request_read = True
-                self.transport.write_eof()
+                transport = self.transport
+                (transport.write_eof if transport.can_write_eof() else transport.close)()
         if self._paused:
             self._throttle()
+
+    def _begin(self) -> Exchange:
+        return Exchange(self, self.peer, self._came_ns, self._came_ns, self._read_ns, {})
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 by default, and the parser stops at such an offer."""
@@ -265,11 +314,11 @@ class Connection(asyncio.Protocol):
         if not self._last_request_read:
             self._last_request_read = True
             self._chunks.clear()
-            self.pending.append(refusal := Exchange(self, self._began_ns, self._read_ns, {}))
+            self.pending.append(refusal := self._begin())
             refusal.reply(status, error_body(message))
 
     def _throttle(self) -> None:
         pause = self._client_lags or len(self.pending) >= MAX_PIPELINED
         if pause != self._paused and not self.transport.is_closing():
-            self._paused, self._in_turn = pause, False
+            self._paused = pause
             (self.transport.pause_reading if pause else self.transport.resume_reading)()

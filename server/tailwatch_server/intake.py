@@ -5,12 +5,9 @@ from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 
-from tailwatch.conventions import NS_PER_MS
 from tailwatch.policy import Policy
-from tailwatch.scheduling.limiter import RateLimiter
 from tailwatch.scheduling.messages import ShedReason
 from tailwatch.scheduling.splitter import Splitter
-from tailwatch_server.backlog import BEHIND_NS, TOO_BUSY, UPLOAD_BYTES, Backlog
 from tailwatch_server.driver import Driver
 from tailwatch_server.fallback import cache_key
 from tailwatch_server.features.cache import FeatureCache
@@ -20,52 +17,43 @@ from tailwatch_server.pending import Pending
 from tailwatch_server.protocol import BadRequest, Call, error_reply
 
 LOADING = error_reply(503, "The model is loading.")
-CATCH_UP_EVERY = 32  # Requests.
 
 
 class Intake:
     def __init__(self, ends: Outcomes, features: FeatureCache | None) -> None:
         self.drivers: dict[str, Driver] = {}
         self._ends, self._features = ends, features
-        self._calls = 0
-        self._limiter = RateLimiter()
 
     def route(self, drivers: dict[str, Driver], policy: Policy) -> None:
         """From now on. The first driver is the default version's."""
         self.drivers = drivers
         self._splitter = Splitter(policy.versions, drivers, next(iter(drivers)))
         self._shadows = policy.versions.shadow is not None
-        self._backlog = Backlog(policy)
         self._caches = policy.fallback.cached_reply
-        self._limit = policy.rate_limit if policy.rate_limit.per_s else None
 
-    def infer(self, call: Call, version: str, client: Hashable, direct: bool = False) -> None:
-        """`version` is empty, or one that is loaded."""
-        self._calls += 1
-        if not self._calls % CATCH_UP_EVERY:
-            for driver in self.drivers.values():
-                driver.catch_up()
+    def infer(self, version: str, client: Hashable, direct: bool, call: Call) -> None:
+        """`version` is empty, or one that is loaded. With no `client`, that is the call's peer."""
         driver = self.drivers[version or self._splitter.pick()]
         if driver.checker is None:
             self._ends.reject(call, LOADING, driver.version, "loading")
-            return
-        if call.received_ns - call.began_ns <= BEHIND_NS:
-            self._backlog.late = 0
-        elif self._backlog.refuses(call):
-            self._ends.reject(call, TOO_BUSY, driver.version, "overloaded")
             return
         try:
             checked = call.check(driver.checker)
         except BadRequest as error:
             self._ends.reject(call, error_reply(error.status, str(error)), driver.version)
             return
-        request = Pending(call, checked, client, direct, len(call.body))
-        # Here and not in the scheduler, which hears of a request only after its features' fetch.
-        if self._limit and not self._limiter.allows(client, self._limit, time.monotonic_ns()):
-            assert driver.signature
-            request.arrived_ns, request.queue_depth = time.monotonic_ns(), driver.scheduler.waiting
-            self._ends.shed(request, driver.signature, ShedReason.RATE_LIMITED, False)
-            return
+        if driver.cutoffs:
+            kind = (
+                checked.batch_key,
+                checked.rows,
+                checked.values,
+                checked.timeout_ns,
+                checked.priority,
+            )
+            if call.received_ns < driver.cutoffs.get(kind, 0) and not checked.missing:
+                driver.turn_away((call, checked, client or call.peer, direct))
+                return
+        request = Pending(call, checked, client or call.peer, direct, len(call.body))
         if self._caches:
             request.cache_key = cache_key(driver.version, checked.job, self._key(request) or "")
         if checked.missing:
@@ -74,13 +62,7 @@ class Intake:
             self._queue(request, call, driver, version)
 
     def _queue(self, request: Pending, call: Call, driver: Driver, asked: str) -> None:
-        request.arrived_ns = now_ns = time.monotonic_ns()
-        timeout_ns = request.checked.timeout_ns
-        # Time spent unread, or waiting for features, is part of the deadline. An upload is not.
-        since_ns = call.began_ns if request.body_bytes < UPLOAD_BYTES else call.received_ns
-        if now_ns - since_ns > NS_PER_MS:
-            timeout_ns = max(1, driver.timeout_ns(request.checked) - (now_ns - since_ns))
-        driver.submit(request, timeout_ns)
+        driver.submit(request, call.received_ns)
         if self._shadows and not asked and (to := self._splitter.shadow(request.queue_depth)):
             self._copy(request, self.drivers[to])
 
@@ -92,8 +74,8 @@ class Intake:
             if checked.missing:
                 row = request.lookup.values if request.lookup else None
                 checked = shadow.checker.attach(checked, {checked.missing[0]: row})
-            copy = Pending(None, checked, None, False, request.body_bytes, request.arrived_ns)
-            shadow.submit(copy, checked.timeout_ns)
+            copy = Pending(None, checked, None, False, request.body_bytes)
+            shadow.submit(copy, None)
 
     def _key(self, request: Pending) -> str | None:
         features = self._features
@@ -102,7 +84,11 @@ class Intake:
     def _look_up(self, request: Pending, driver: Driver, asked: str) -> None:
         assert self._features and request.call
         config = self._features.config
-        if (key := self._key(request)) is None:
+        if not driver.scheduler.charge(request.client, now_ns := time.monotonic_ns()):
+            assert driver.signature
+            request.arrived_ns, request.queue_depth = now_ns, driver.scheduler.waiting
+            self._ends.shed(request, driver.signature, ShedReason.RATE_LIMITED, False)
+        elif (key := self._key(request)) is None:
             text = f"Send the input {config.input!r}, or the parameter {config.parameter!r}."
             self._ends.reject(request.call, error_reply(400, text), driver.version)
         elif lookup := self._features.get(key):

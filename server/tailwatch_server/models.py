@@ -1,7 +1,7 @@
 """All of the server's models, as the transports see them, and who is calling."""
 
-from collections.abc import Hashable
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 
 from tailwatch.access import Denied, Gate
 from tailwatch.config import Role, Serve
@@ -51,28 +51,43 @@ class Models:
     def forwards(self, name: str | None) -> bool:
         return name in self.by_name and bool(self.named(name).settings.setup.remotes)
 
+    def catch_up(self) -> None:
+        for model in self.by_name.values():
+            for driver in model.intake.drivers.values():
+                driver.catch_up()
+
     def infer(self, call: Call, model: str, version: str) -> None:
-        headers = call.headers
+        self.route(call.headers, model, version)(call)
+
+    def route(
+        self, headers: dict[bytes, bytes], model: str, version: str
+    ) -> Callable[[Call], None]:
+        """What takes calls with these headers, whatever settings change later."""
         client: Hashable = None
         if b"authorization" in headers:
             client = self.holder(headers[b"authorization"])
         if self.needs_token and client is None:
-            call.answer(NO_TOKEN)
-            return
+            return lambda call: call.answer(NO_TOKEN)
         if self._client_header and self._client_header in headers:
             client = headers[self._client_header][:MAX_CLIENT_BYTES]
+        forwarded = FORWARDED in headers
+        if version or forwarded or model not in self.by_name:
+            return partial(self._infer_if_served, model, version, client, forwarded)
+        return partial(self.by_name[model].intake.infer, "", client, False)
+
+    def _infer_if_served(
+        self, model: str, version: str, client: Hashable, forwarded: bool, call: Call
+    ) -> None:
         found = self.by_name.get(model)
         if found is None or (version and version not in found.intake.drivers):
             try:
                 find(self, model, version)
             except BadRequest as error:
                 call.answer(error_reply(error.status, str(error)))
-            return
-        forwarded = FORWARDED in headers
-        if forwarded and self.forwards(model):
+        elif forwarded and self.forwards(model):
             call.answer(LOOP)
         else:
-            found.intake.infer(call, version, client or call.peer, forwarded)
+            found.intake.infer(version, client, forwarded, call)
 
     def _holder(self, authorization: bytes) -> str | None:
         """The name of the token, of any role."""

@@ -1,6 +1,7 @@
 """How a model's requests end: the reply or the fallback's, the dead letter and the record."""
 
 import time
+from collections.abc import Hashable
 
 from tailwatch.policy import Policy
 from tailwatch.scheduling.messages import ShedReason
@@ -8,7 +9,7 @@ from tailwatch_server.dead_letters import DeadLetterQueue
 from tailwatch_server.fallback import FallbackModel, ReplyCache
 from tailwatch_server.http import Exchange
 from tailwatch_server.pending import Pending
-from tailwatch_server.protocol import Call, Reply, Signature, error_reply
+from tailwatch_server.protocol import Call, Checked, Reply, Signature, error_reply
 from tailwatch_server.telemetry.facts import BatchRecord, Record
 from tailwatch_server.telemetry.recorder import Recorder
 
@@ -24,6 +25,10 @@ REFUSALS = {
     ShedReason.MODEL_FAILED: error_reply(500, "The model failed."),
     ShedReason.UNAVAILABLE: error_reply(503, "The model is out of service. Try again later."),
 }
+OVERLOADED = ShedReason.OVERLOADED
+TOO_BUSY = REFUSALS[OVERLOADED]
+
+Unwanted = tuple[Call, Checked, Hashable, bool]  # The last two are as in `Pending`.
 
 
 class Outcomes:
@@ -47,11 +52,45 @@ class Outcomes:
         record = Record(
             call.began_ns, call.received_ns, 0, ended_ns, reply.status, failure, version
         )
+        record.read_ns = call.read_ns
         record.traceparent = call.headers.get(b"traceparent")
         record.body_bytes = len(call.body)
         self._record(record)
         if failure:
             self.dead_letters.add(version, reply.status, failure, record.body_bytes, None)
+
+    def turn_away(self, requests: list[Unwanted], version: str, queue_depth: int) -> None:
+        """The cheapest refusal. A flood of these would push all else out of the dead letters."""
+        now_ns = time.monotonic_ns()
+        for call, _, _, _ in requests:  # In one run, in which a client need be woken only once.
+            call.answer(TOO_BUSY)
+        for call, checked, client, direct in requests:
+            self._record(
+                Record(
+                    call.began_ns,
+                    call.received_ns,
+                    call.read_ns,
+                    now_ns,
+                    503,
+                    OVERLOADED,
+                    version,
+                    None,
+                    queue_depth,
+                    call.headers.get(b"traceparent"),
+                    len(call.body),
+                    checked.rows,
+                    checked.values,
+                    checked.timeout_ns or 0,
+                    checked.priority,
+                    checked.batch_key,
+                    client,
+                    None,
+                    None,
+                    False,
+                    type(call) is not Exchange and not direct,
+                    call.read_ns,
+                )
+            )
 
     def shed(self, request: Pending, signature: Signature, why: ShedReason, fallback: bool) -> None:
         if request.call:
@@ -114,6 +153,7 @@ class Outcomes:
                 marks["fallback"] if marks else None,
                 request.hedged,
                 type(call) is not Exchange and not request.direct,
+                call.read_ns,
             )
         )
 

@@ -112,9 +112,10 @@ def error_message(reply: Reply) -> str:
 class Call(Protocol):
     """One inference request on any transport. Use it on the event loop only."""
 
-    # Monotonic. `began_ns` includes the time that the request lay unread, where that is known.
+    # Monotonic: when its first and its last byte reached this machine, and when that was read.
     began_ns: int
     received_ns: int
+    read_ns: int
     body: bytes
     # HTTP headers or gRPC metadata, with names in lower case. Calls share them: do not write.
     headers: dict[bytes, bytes]

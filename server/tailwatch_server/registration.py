@@ -17,13 +17,14 @@ log = logging.getLogger("tailwatch")
 
 
 async def keep_registered(
-    serve: Serve, port: int, models: Sequence[str], grant: Token | None
+    serve: Serve, port: int, models: Sequence[str], grant: Token | None, tls: bool
 ) -> None:
     """`grant` is the token with which the analyzer may call back. It lasts for this run only."""
     assert serve.register_with
     host = socket.gethostname() if serve.host in ("0.0.0.0", "::") else serve.host
+    scheme = "https" if tls else "http"
     offer = {
-        "url": str(serve.public_url or f"http://{address(host, port)}"),
+        "url": str(serve.public_url or f"{scheme}://{address(host, port)}"),
         "token": grant.secret.get_secret_value() if grant else None,
     }
     secret = serve.register_token.get_secret_value() if serve.register_token else None

@@ -75,7 +75,8 @@ class RemoteNode:
 
     async def ask(self, request: Pending, signature: Signature) -> Reply:
         checked = request.checked
-        left_ns = request.arrived_ns + self.driver.timeout_ns(checked) - time.monotonic_ns()
+        since_ns = request.call.received_ns if request.call else request.arrived_ns
+        left_ns = since_ns + self.driver.timeout_ns(checked) - time.monotonic_ns()
         parameters = {"timeout": max(1, left_ns // 1000), "priority": checked.priority}
         body, headers = to_request(checked.job, signature, parameters)
         url = f"{self._url}/infer"

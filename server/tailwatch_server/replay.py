@@ -25,7 +25,7 @@ class ReplayCall:
         form = replace(form, outputs=tuple((index, False) for index, _ in form.outputs), grpc=False)
         self.body, headers = to_request(Job(msgspec.msgpack.encode(form), job.data), signature)
         self.headers = {name.encode(): value.encode() for name, value in headers.items()}
-        self.began_ns = self.received_ns = time.monotonic_ns()
+        self.began_ns = self.received_ns = self.read_ns = time.monotonic_ns()
         self.on_abandoned: Callable[[], None] | None = None
         self.outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
 
@@ -47,7 +47,7 @@ async def replay(model: Deployment, letter_id: int) -> Replayed:
         text = "Its payload was not kept. Set dead_letters.keep_payloads for later ones."
         return Replayed(id=letter_id, status=409, reply={"error": text})
     call = ReplayCall(*letter.payload)
-    model.intake.infer(call, "", call.peer, direct=True)
+    model.intake.infer("", None, True, call)
     reply = await call.outcome
     if reply.status == 200:
         queue.drop(letter_id)

@@ -8,12 +8,15 @@ from urllib.parse import unquote
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
 from tailwatch_server.checking import Checker, Wanted, refuse_extensions
-from tailwatch_server.protocol import BadRequest, Checked
+from tailwatch_server.protocol import BadRequest, Checked, Job
 
 JSON_LENGTH = b"inference-header-content-length"
 MAX_TENSORS = 4096
+MAX_ENVELOPES = 256
+MAX_ENVELOPE_BYTES = 1024
 
 # zlib reads the header, whether it is gzip's or its own.
 _EITHER_HEADER = 32 + zlib.MAX_WBITS
@@ -58,7 +61,46 @@ def inference_target(target: bytes) -> tuple[str, str] | None:
 def check_body(
     checker: Checker, body: bytes, json_length: bytes | None = None
 ) -> tuple[Checked, str | None]:
-    """Also gives the request's id. `json_length` is the header's value, if there is one."""
+    """Also gives the request's id. `json_length` is the header's value, if there is one.
+
+    Clients repeat all of a request but its numbers to the byte. So what was found of the text
+    around a single flat list is remembered. The replica still reads the list itself strictly.
+    """
+    if json_length is not None:
+        return _check_body(checker, body, json_length)
+    start = body.find(b"[", body.find(b'"data"', 0, MAX_ENVELOPE_BYTES), MAX_ENVELOPE_BYTES)
+    end = body.find(b"]", start) + 1
+    if start < 0 or len(body) - end > MAX_ENVELOPE_BYTES:
+        return _check_body(checker, body, None)
+    around = body[: start + 1] + body[end:]
+    like = checker.envelopes.get(around)
+    if like and end - start >= like.values:
+        job = Job(like.job.form, (memoryview(body)[start:end],))
+        return replace(like, job=job), None
+    checked, request_id = _check_body(checker, body, None)
+    if request_id is None and _is_only_data(checker, checked, body, start, end):
+        if len(checker.envelopes) >= MAX_ENVELOPES:
+            checker.envelopes.clear()
+        checker.envelopes[around] = replace(checked, job=Job(checked.job.form, ()))
+    return checked, request_id
+
+
+def _is_only_data(checker: Checker, checked: Checked, body: bytes, start: int, end: int) -> bool:
+    inputs = checker.signature.inputs
+    return (
+        len(inputs) == 1
+        and inputs[0].datatype != "BYTES"
+        # With no other key of that name and no escapes, this list can only be that input's.
+        and body.count(b'"data"') == 1
+        and b"\\" not in body
+        and checked.job.data[0] == body[start:end]
+        and body[:start].rstrip(b": \t\r\n").endswith(b'"data"')
+    )
+
+
+def _check_body(
+    checker: Checker, body: bytes, json_length: bytes | None
+) -> tuple[Checked, str | None]:
     head, at = body, len(body)
     if json_length is not None:
         if not json_length.isdigit() or len(json_length) > 18 or int(json_length) > len(body):

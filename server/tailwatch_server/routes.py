@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import httpx
 from fastapi import Depends, FastAPI, Request, Response
@@ -15,7 +15,7 @@ from tailwatch.config import Role
 from tailwatch.control import problems
 from tailwatch.errors import Conflict, NotFound, UserError
 from tailwatch_server.control_routes import control_routes
-from tailwatch_server.http import Exchange
+from tailwatch_server.http import Exchange, Handler
 from tailwatch_server.metadata import metadata_routes
 from tailwatch_server.models import LOOP, NO_TOKEN, Models
 from tailwatch_server.pending import FORWARDED
@@ -37,16 +37,18 @@ class Routes:
         # Callers repeat these few values, and parsing them costs more than the rest of a request.
         self._refusal = lru_cache(256)(self._refusal_of)
 
-    def handle(self, exchange: Exchange) -> None:
+    def route(self, exchange: Exchange) -> Handler:
         headers = exchange.headers
         if refusal := self._refusal(headers.get(b"host", b""), headers.get(b"origin")):
-            exchange.reply(403, refusal)
-        elif exchange.method == b"POST" and (asked := inference_target(exchange.target)):
-            self._models.infer(exchange, *asked)
-        else:
-            task = asyncio.create_task(self._ask_app(exchange))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            return partial(Exchange.reply, status=403, body=refusal)
+        if exchange.method == b"POST" and (asked := inference_target(exchange.target)):
+            return self._models.route(headers, *asked)
+        return self._to_app
+
+    def _to_app(self, exchange: Exchange) -> None:
+        task = asyncio.create_task(self._ask_app(exchange))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     def _refusal_of(self, host: bytes, origin: bytes | None) -> bytes | None:
         headers = {"host": host.decode("latin-1")}

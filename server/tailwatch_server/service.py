@@ -7,6 +7,7 @@ import resource
 import secrets
 import signal
 import socket
+import ssl
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,8 +16,10 @@ from pydantic import SecretStr
 
 from tailwatch.access import Gate
 from tailwatch.config import Config, Role, Serve, Token
+from tailwatch.config.security import Tls
 from tailwatch.errors import UserError
 from tailwatch.network import address, local_url
+from tailwatch.tls import certified_names
 from tailwatch_server.catalog import Entry, catalog
 from tailwatch_server.deployment import Deployment
 from tailwatch_server.grpc_front import start_grpc
@@ -51,26 +54,29 @@ async def _serve(config: Config, entries: list[Entry], listener: socket.socket) 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.cancel)
 
+    tls = _tls_context(config.tls) if config.tls else None
     grant = _grant() if serve.register_with and config.token else None
     tokens = (*config.token, grant) if grant else config.token
     gate = Gate(serve.host, tokens, str(serve.public_url or ""))
     telemetry = Telemetry(socket.gethostname(), port, serve)
     deployments = [Deployment(e, serve, state_folder(serve, port), telemetry) for e in entries]
     models = Models(deployments, gate, serve)
-    grpc = await start_grpc(models, serve.host, serve.grpc_port, port, serve.max_body_bytes)
-    front = Front(Routes(models, gate, telemetry).handle, serve.max_body_bytes)
+    grpc = await start_grpc(models, serve, port, config.tls)
+    front = Front(Routes(models, gate, telemetry).route, serve.max_body_bytes)
+
+    base = local_url(serve.host, port, tls=bool(tls))
 
     async def operate() -> None:
         await asyncio.gather(*(model.start() for model in deployments))
-        _announce(serve, port, grpc[1] if grpc else None, deployments)
+        _announce(base, serve, grpc[1] if grpc else None, deployments)
         # A full collection over everything that is imported would be a latency spike of our own.
         gc.freeze()
         gc.set_threshold(GC_AFTER_OBJECTS)
         if serve.register_with:
-            await keep_registered(serve, port, list(models.by_name), grant)
+            await keep_registered(serve, port, list(models.by_name), grant, bool(tls))
         await asyncio.Event().wait()
 
-    accepting = asyncio.create_task(front.serve(listener))
+    accepting = asyncio.create_task(front.serve(listener, models.catch_up, tls))
     tasks = [accepting, asyncio.create_task(operate()), asyncio.create_task(telemetry.run())]
     tasks.append(asyncio.create_task(_limit_loading(deployments, serve.load_timeout_s)))
     tasks += [asyncio.create_task(model.features.run()) for model in deployments if model.features]
@@ -95,6 +101,13 @@ async def _limit_loading(models: list[Deployment], timeout_s: float) -> None:
                 driver.limit_loading(timeout_s)
 
 
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    certified_names(tls)  # Says what is wrong with files that cannot be used.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls.cert, tls.key)
+    return context
+
+
 def _grant() -> Token:
     return Token(name="tailwatch up", role=Role.OPERATOR, secret=SecretStr(secrets.token_urlsafe()))
 
@@ -107,9 +120,9 @@ def _allow_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(wanted, 1 << 16)), hard))
 
 
-def _announce(serve: Serve, port: int, grpc_port: int | None, models: list[Deployment]) -> None:
+def _announce(base: str, serve: Serve, grpc_port: int | None, models: list[Deployment]) -> None:
     for model in models:
-        url = f"{local_url(serve.host, port)}/v2/models/{model.name}/infer"
+        url = f"{base}/v2/models/{model.name}/infer"
         log.info("Serving %s at %s", model.name, url)
         if any(d.signature and not d.signature.batchable for d in model.intake.drivers.values()):
             log.info("Requests run one at a time: its first dimension is not a free batch.")

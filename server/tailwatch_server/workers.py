@@ -6,6 +6,7 @@ Messages are MessagePack, each behind its length, over a socket pair that the ev
 import asyncio
 import logging
 import os
+import select
 import socket
 import struct
 import time
@@ -85,6 +86,13 @@ class Worker(asyncio.Protocol):
             except OSError:  # Nothing yet, or an end that the loop will see too.
                 return
             self.data_received(data)
+
+    def give_way(self, for_s: float) -> None:
+        """Sleep until the child has sent something, so that it gets a core that we share."""
+        if self._socket and self._transport and not self._transport.is_closing():
+            waiting = select.poll()
+            waiting.register(self._socket, select.POLLIN)
+            waiting.poll(1000 * for_s)
 
     def unsent_bytes(self) -> int:
         return self._transport.get_write_buffer_size() if self._transport else 0

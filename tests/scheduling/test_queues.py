@@ -68,6 +68,14 @@ def test_one_client_over_its_limit_costs_another_nothing():
     assert set(simulation.shed()) == {ShedReason.RATE_LIMITED}
 
 
+def test_a_request_that_was_charged_ahead_is_charged_once():
+    simulation = Simulation(Policy(rate_limit={"per_s": 1, "burst": 2}))
+    assert simulation.scheduler.charge("a", 0)
+    simulation.arrive([1], client="a", charged=True).arrive([2, 3], first=1, client="a").run()
+    assert simulation.outcomes == {0: 0, 1: 0, 2: ShedReason.RATE_LIMITED}
+    assert not simulation.scheduler.charge("a", 5 * NS_PER_MS)
+
+
 def test_many_clients_neither_grow_the_limiter_nor_free_a_busy_one():
     limiter, limit = RateLimiter(), RateLimit(per_s=1, max_clients=10)
     allowed = 0

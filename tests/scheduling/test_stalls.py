@@ -22,12 +22,21 @@ def test_a_stalled_batch_runs_again_on_a_peer(replicas, frozen, routing):
     assert simulation.scheduler.counts.hedged == 1
 
 
+@pytest.mark.parametrize("routing", Routing)
+def test_a_pair_starts_a_third_for_a_deadlocked_batch_and_is_then_a_pair_again(routing):
+    simulation = Simulation(Policy(routing=routing), 2, stalls_once).steady(200, 3).run()
+    assert not simulation.shed() and max(simulation.latency_ms.values()) < 610
+    commands = [command for _, command in simulation.lifecycle]
+    assert commands == [m.StartReplica(2), m.StopReplica(0)]
+    assert simulation.phases() == [Phase.SERVING] * 2
+
+
 @pytest.mark.parametrize("replicas", [2, 3, 4])
 def test_an_input_that_stalls_any_replica_leaves_one_for_the_others(replicas):
     simulation = Simulation(Policy(), replicas, lambda _, rows, __: FOREVER_MS if rows > 30 else 1)
     simulation.steady(50, 20, first=1).arrive([1000], rows=40).run()
     assert simulation.shed() == {ShedReason.TIMED_OUT: 1} and simulation.p99_ms() < 5
-    assert simulation.order().count(0) == min(replicas - 1, 2)
+    assert simulation.order().count(0) == 2
 
 
 def test_a_slow_model_is_not_taken_for_stalled():

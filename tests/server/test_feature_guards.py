@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tailwatch_server.control_routes import PREFETCH_PATH
+from tailwatch.control import PREFETCH_PATH
 from tests.server.feature_stores import http_store
 from tests.server.support import serving, tensor
 from tests.support.processes import wait_for

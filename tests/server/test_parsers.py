@@ -3,8 +3,6 @@
 import gzip
 import json
 import random
-import socket
-import time
 from contextlib import suppress
 from types import SimpleNamespace
 
@@ -169,29 +167,21 @@ def test_looked_up_features_become_inputs(tmp_path):
         assert raised.value.status == 502
 
 
-@pytest.fixture
-def sockets():
-    with (
-        socket.create_server(("127.0.0.1", 0)) as listener,
-        socket.create_connection(listener.getsockname()) as client,
-        listener.accept()[0] as accepted,
-    ):
-        yield client, accepted
-
-
-def converse(front, sock, reads):
-    written, connection = [], Connection(front, sock)
-    connection.transport = SimpleNamespace(write=written.append, is_closing=bool, write_eof=bool)
+def converse(front, reads):
+    written, connection = [], Connection(front)
+    connection.connection_made(
+        SimpleNamespace(write=written.append, is_closing=bool, can_write_eof=bool, close=bool)
+    )
     for data in reads:
         connection.data_received(data)
     return written
 
 
-def test_a_remembered_head_changes_nothing(sockets):
+def test_a_remembered_head_changes_nothing():
     def repeat(exchange):
         exchange.reply(200, repr((exchange.target, exchange.headers, exchange.body)).encode())
 
-    rng, seasoned = random.Random(0), Front(repeat, 1024)
+    rng, seasoned = random.Random(0), Front(lambda _: repeat, 1024)
     head = b"POST /a HTTP/1.1\r\nHost: b\r\n"
     plain = head + b"Content-Length: 5\r\n\r\nhello"
     chunked = head + b"Transfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n"
@@ -199,28 +189,41 @@ def test_a_remembered_head_changes_nothing(sockets):
     for _ in range(3000):
         pieces = [plain, plain * 2, chunked, holder, plain[:-2], damage(plain, rng)]
         reads = rng.choices(pieces, k=4)
-        forgetful = Front(repeat, 1024)
+        forgetful = Front(lambda _: repeat, 1024)
         forgetful.known_heads = type("Forgetful", (dict,), {"get": lambda *_: None})()
-        assert converse(seasoned, sockets[1], reads) == converse(forgetful, sockets[1], reads)
+        assert converse(seasoned, reads) == converse(forgetful, reads)
     assert seasoned.known_heads
 
 
-def test_marks_reach_the_body_and_the_headers(sockets):
+def test_marks_reach_the_body_and_the_headers():
     reply = Reply(200, b'{"outputs":[]}raw', json_bytes=14)
-    front = Front(lambda exchange: exchange.answer(reply, {"fallback": True, "why": "a\n"}), 1024)
-    [response] = converse(front, sockets[1], [b"POST / HTTP/1.1\r\n\r\n"])
+    front = Front(lambda _: lambda call: call.answer(reply, {"fallback": True, "why": "a\n"}), 99)
+    [response] = converse(front, [b"POST / HTTP/1.1\r\n\r\n"])
     head, _, body = response.partition(b"\r\n\r\n")
     assert json.loads(body[:-3])["parameters"] == {"fallback": True, "why": "a\n"}
     assert b"%b: %d\r\n" % (LENGTH.encode(), len(body) - 3) in head
     assert b"tailwatch-fallback: true\r\ntailwatch-why: a%0A\r\n" in head
 
 
-@pytest.mark.skipif(not hasattr(socket, "TCP_INFO"), reason="Only Linux tells.")
-def test_a_request_begins_when_it_reached_the_socket(sockets):
-    client, accepted = sockets
-    seen, sent_ns = [], time.monotonic_ns()
-    client.sendall(b"POST / HTTP/1.1\r\n\r\n")
-    accepted.recv(1, socket.MSG_PEEK)
-    time.sleep(0.1)
-    converse(Front(seen.append, 1024), accepted, [accepted.recv(99)])
-    assert sent_ns - 10_000_000 < seen[0].began_ns < seen[0].received_ns - 70_000_000
+def test_a_remembered_envelope_changes_nothing(tmp_path):
+    seasoned, runner = checker_and_runner(write_model(tmp_path, "mixes_rows"))
+
+    def outcome(checker, body):
+        try:
+            checked, request_id = check_body(checker, body)
+        except BadRequest as error:
+            return error.status
+        [reply] = runner.run([checked.job]).replies
+        facts = checked.rows, checked.priority, checked.timeout_ns, checked.parameters, request_id
+        return (reply, facts) if reply.status == 200 else reply.status
+
+    rng, x = random.Random(0), tensor("x", "FP32", [1.5, 2], [1, 2])
+    extras = {}, {"parameters": {"priority": 2, "timeout": 9}}, {"id": "a"}, {"data": [1.5, 2]}
+    bodies = [json.dumps(extra | {"inputs": [x]}).encode() for extra in extras]
+    for _ in range(4000):
+        body = rng.choice(bodies)
+        body = rng.choice(
+            [body, body.replace(b"1.5", b"%d" % rng.randrange(3), 1), damage(body, rng)]
+        )
+        assert outcome(seasoned, body) == outcome(Checker(runner.signature), body)
+    assert seasoned.envelopes

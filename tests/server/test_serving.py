@@ -119,7 +119,7 @@ def test_shedding(server):
 
 def test_a_deadline_passes_behind_stuck_replicas(server):
     pids = [replica.pid for replica in server.state().replicas]
-    server.set_policy(routing="round_robin")
+    server.set_policy(routing="round_robin", early_shedding=False)
     try:
         for pid in pids:
             os.kill(pid, signal.SIGSTOP)

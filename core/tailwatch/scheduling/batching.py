@@ -108,6 +108,8 @@ class Batcher:
         Nexus (Shen et al., SOSP 2019).
         """
         form = replica.form.cautious
+        if self._board.policy.early_shedding and (best := self._around_first(batch, form, now_ns)):
+            return best
         if smaller := self._shrink(line, batch, max_rows, form, now_ns):
             return smaller
         if not self._board.policy.early_shedding or len(batch) == 1:
@@ -126,6 +128,18 @@ class Batcher:
             if ticket.deadline_ns < min(end_ns, next_start_ns + pace.typical_ns(ticket.values)):
                 board.shed(ticket, ShedReason.OVERLOADED)
         return _first_that_fit(able, max_rows, values)[0]
+
+    def _around_first(self, batch: list[Ticket], form: float, now_ns: int) -> list[Ticket]:
+        """Of several priorities: the first, and as many others as leave it in time."""
+        top = min([ticket.level for ticket in batch])
+        others = [ticket for ticket in batch if ticket.level > top]
+        if not others:
+            return []
+        first = sorted((t for t in batch if t.level == top), key=_deadline, reverse=True)
+        first = first[: self._most_in_time(first, form, now_ns)[0]]
+        wanted = first + sorted(others, key=_deadline, reverse=True)
+        chosen = set(wanted[: self._most_in_time(wanted, form, now_ns)[0]])
+        return [ticket for ticket in batch if ticket in chosen]
 
     def _shrink(
         self, line: Line, batch: list[Ticket], max_rows: int, form: float, now_ns: int

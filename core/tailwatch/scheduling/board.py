@@ -19,6 +19,9 @@ class Board:
         self.counts = Counts()
         self.commands: list[Command] = []
         self.timer_ns = NEVER
+        # How long a replica usually waits for the driver between batches, and since when one has.
+        self.lag_ns = 0.0
+        self.lags_since_ns: int | None = None
 
         self.replicas: dict[int, Replica] = {}
         self.active: list[Replica] = []

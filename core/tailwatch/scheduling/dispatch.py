@@ -73,7 +73,7 @@ class Dispatcher:
         for replica, batch in self._hedger.rescues(now_ns):
             self._start(replica, batch, now_ns, hedge=True)
 
-    def finish(self, replica: Replica, failed: Sequence[int], now_ns: int) -> None:
+    def finish(self, replica: Replica, failed: Sequence[int], done_ns: int, now_ns: int) -> None:
         board = self._board
         passed, replica.running = replica.running, []
         replica.batches += 1
@@ -92,7 +92,7 @@ class Dispatcher:
         for ticket in passed:
             if end(ticket.request, None) is not None:
                 served += 1
-                if ticket.deadline_ns < now_ns:
+                if ticket.deadline_ns < done_ns:
                     counts.served_late += 1
                 if ticket.suspect is not None:
                     health.convict(board, ticket.suspect, now_ns)
@@ -100,7 +100,7 @@ class Dispatcher:
         if failed:  # How long a failure took says nothing of the next batch.
             return
 
-        took_ns, requests, values = now_ns - replica.started_ns, len(passed), replica.values
+        took_ns, requests, values = done_ns - replica.started_ns, len(passed), replica.values
         ratio = board.pace.learn(replica.form, requests, values, took_ns)
         self.router.observe(replica, requests, ratio)
         if values != requests * self._size.values:

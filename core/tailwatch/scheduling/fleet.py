@@ -105,6 +105,7 @@ class Fleet:
                 self._go_on_renewing(self._renewing, now_ns)
             if self._renewing:
                 wanted = max(wanted, 2)
+            wanted += self._lacks_a_rescuer(wanted)
             self._resize(wanted + board.policy.scaling.spares, now_ns)
         else:
             self._wind_down(now_ns)
@@ -112,6 +113,13 @@ class Fleet:
             self._tend(replica, now_ns)
         self._assign(wanted)
         board.unsettled = False
+
+    def _lacks_a_rescuer(self, wanted: int) -> bool:
+        """A stalled batch may not take the last replica that works, so a pair starts a third."""
+        board = self._board
+        if wanted + board.policy.scaling.spares != 2:
+            return False
+        return any(late.stalled and late.is_local and not late.frozen for late in board.stalled)
 
     def _has_warm_peer(self, replica: Replica) -> bool:
         return any(r is not replica and r.phase in WARM for r in self._board.replicas.values())

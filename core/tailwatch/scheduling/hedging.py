@@ -5,6 +5,7 @@ Only a replica that has nothing else to do takes a hedge, and every request that
 
 A stalled batch needs no budget. But its input may be the cause, and would stall the next replica
 too, so it never takes the last one that works unless its own process is known to be frozen.
+Where there are only two, a third is started for it, and the stalled one then leaves.
 """
 
 from collections.abc import Iterator
@@ -62,6 +63,7 @@ class Hedger:
         for late in list(board.stalled):
             if not (late.stalled and (batch := self._worth_copying(late, now_ns))):
                 board.stalled.remove(late)
+                board.unsettled = True
                 continue
             free = [replica for replica in board.idle if replica.node != late.node]
             working = {replica.node for replica in board.active if not replica.stalled}

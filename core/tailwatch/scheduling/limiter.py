@@ -30,10 +30,3 @@ class RateLimiter:
         while len(self._whole_at_ns) > limit.max_clients:
             self._whole_at_ns.popitem(last=False)
         return allowed
-
-
-class Prepaid(RateLimiter):
-    """For a scheduler whose requests have been charged before they reach it."""
-
-    def allows(self, client: Hashable, limit: RateLimit, now_ns: int) -> bool:
-        return True

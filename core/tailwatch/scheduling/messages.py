@@ -3,6 +3,7 @@
     scheduler = Scheduler(policy, replicas, remote_slots=(), limiter=None)
     commands = scheduler.handle(event, now_ns)
     commands = scheduler.handle_all(events, now_ns)  # Cheaper: all arrivals of one loop turn.
+    cutoffs = scheduler.cutoffs(now_ns)  # Optional: a cheaper way to refuse under overload.
 
 Obey commands in order, and finish one list before telling the next event. A driver may also read
 `policy`, `waiting`, `waiting_bytes`, `counts` (a `Counts`), `is_up(replica)`,
@@ -34,6 +35,10 @@ from tailwatch.scheduling.breaker import BreakerState
 FIRST_REMOTE = 10_000
 
 
+# Requests that the door treats alike: `batch_key`, `rows`, `values`, `timeout_ns` and `priority`.
+Kind = tuple[Hashable, int, int, int | None, int]
+
+
 class Arrived(Struct, frozen=True, gc=False):
     request: int  # Never used twice.
     rows: int = 1
@@ -42,7 +47,7 @@ class Arrived(Struct, frozen=True, gc=False):
     # Input values in all. Service times are learned against this.
     values: int = 1
     body_bytes: int = 0
-    # Counted from now. None takes the policy's deadline.
+    # Counted from `since_ns`. None takes the policy's deadline.
     timeout_ns: int | None = None
     # Triton's `priority` parameter: 1 is first, 0 means the usual 3, and above 5 counts as 5.
     priority: int = USUAL_PRIORITY
@@ -51,6 +56,16 @@ class Arrived(Struct, frozen=True, gc=False):
     # A copy for the shadow version, under a number of its own. It is never limited, retried,
     # hedged or given the fallback, and is shed as SHADOW_DROPPED unless it can run soon.
     shadow: bool = False
+    # When it reached the server, if it has since lain unread or waited for features. None is now.
+    since_ns: int | None = None
+    charged: bool = False  # `Scheduler.charge` has already let it through.
+
+
+class TurnedAway(Struct, frozen=True):
+    """So many were refused as OVERLOADED by `Scheduler.cutoffs`, and never `Arrived`."""
+
+    count: int
+    priority: int = USUAL_PRIORITY
 
 
 class Cancelled(Struct, frozen=True):
@@ -69,6 +84,8 @@ class BatchDone(Struct, frozen=True, gc=False):
 
     replica: int
     failed: Sequence[int] = ()
+    # When it ended, if the driver has done other work since. Forecasts learn that delay.
+    at_ns: int | None = None
 
 
 class ReplicaUp(Struct, frozen=True):
@@ -192,6 +209,7 @@ class WakeAt(Struct, frozen=True, gc=False):
 
 Event = (
     Arrived
+    | TurnedAway
     | Cancelled
     | BatchDone
     | ReplicaUp

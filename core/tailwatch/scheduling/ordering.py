@@ -16,14 +16,18 @@ LARGE_PATIENCE = 4
 SIZE_MEMORY_REQUESTS = 100
 
 
+def level(priority: int, policy: Policy) -> int:
+    heeded = priority > 0 and policy.queue_order is QueueOrder.PRIORITY
+    return min(priority, PRIORITY_LEVELS) if heeded else USUAL_PRIORITY
+
+
 def rank_ns(ticket: Ticket, policy: Policy, pace: Pace) -> int:
     if ticket.shadow or policy.queue_order is QueueOrder.EARLIEST_DEADLINE:
         return ticket.deadline_ns
     most_ns = policy.max_overtake_ms * NS_PER_MS
     handicap_ns = LARGE_PATIENCE * pace.at_most_ns(ticket.values) if ticket.large else 0
     if policy.queue_order is QueueOrder.PRIORITY:
-        level = min(ticket.priority, PRIORITY_LEVELS) if ticket.priority > 0 else USUAL_PRIORITY
-        handicap_ns += most_ns * (level - 1) / (PRIORITY_LEVELS - 1)
+        handicap_ns += most_ns * (ticket.level - 1) / (PRIORITY_LEVELS - 1)
     return ticket.arrived_ns + int(min(handicap_ns, most_ns))
 
 

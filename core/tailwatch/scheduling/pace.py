@@ -20,6 +20,8 @@ MOST_ABOVE_TYPICAL = 1.08
 # A size that has not run for this many batches is forgotten. Otherwise one bad measurement would
 # keep batches from ever growing to that size again.
 MEMORY_BATCHES = 1024
+# Room for every stall of a noisy machine would shrink batches, and lose more than it saves.
+MOST_CAUTION = 0.25
 
 
 @dataclass(slots=True)
@@ -35,7 +37,7 @@ class Form:
     @property
     def cautious(self) -> float:
         """What few batches exceed, in the manner of TCP's retransmission timer."""
-        return self.usual + 2 * self.spread
+        return self.usual + min(2 * self.spread, MOST_CAUTION * self.usual)
 
 
 @dataclass(slots=True)

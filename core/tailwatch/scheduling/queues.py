@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from tailwatch.policy import USUAL_PRIORITY
+
 NEVER = 1 << 62
 
 
@@ -29,6 +31,8 @@ class Ticket(Struct, eq=False, gc=False):
     priority: int
     shadow: bool
     rank_ns: int  # Its place in the queue, as the arrival time of an equal: lowest first.
+    timeout_ns: int
+    level: int = USUAL_PRIORITY  # Its priority, where the queue's order heeds that.
     large: bool = False
     line: "Line | None" = None  # None while it runs.
     retried: bool = False

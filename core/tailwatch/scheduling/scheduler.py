@@ -1,6 +1,6 @@
 """Events in, commands out. `messages` has the contract."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from tailwatch.policy import Policy
 from tailwatch.scheduling import health
@@ -10,10 +10,13 @@ from tailwatch.scheduling.board import Board
 from tailwatch.scheduling.dispatch import Dispatcher
 from tailwatch.scheduling.fleet import Fleet
 from tailwatch.scheduling.limiter import RateLimiter
-from tailwatch.scheduling.ordering import UsualSize, rank_ns
+from tailwatch.scheduling.ordering import UsualSize, level, rank_ns
 from tailwatch.scheduling.queues import NEVER
 from tailwatch.scheduling.replica import Replica
 from tailwatch.scheduling.scaling import Scaler
+
+LAG_WEIGHT = 0.2
+LAG_STEP_NS = 1_000_000  # One pause of the driver must not get good requests refused.
 
 
 class Scheduler:
@@ -59,6 +62,16 @@ class Scheduler:
     def replicas(self) -> list[m.ReplicaStatus]:
         return [replica.status() for _, replica in sorted(self._board.replicas.items())]
 
+    def charge(self, client: Hashable, now_ns: int) -> bool:
+        """The rate limit alone, ahead of `Arrived`, for a request that is costly to prepare.
+
+        If false, the request has been shed as RATE_LIMITED. Else tell `Arrived(charged=True)`.
+        """
+        if not (allowed := self._door.charge(client, now_ns)):
+            self.counts.arrived += 1
+            self.counts.shed[m.ShedReason.RATE_LIMITED] += 1
+        return allowed
+
     def handle(self, event: m.Event, now_ns: int) -> list[m.Command]:
         if type(event) is m.Arrived:
             self._admit(event, now_ns, True)
@@ -66,14 +79,27 @@ class Scheduler:
             self._apply(event, now_ns)
         return self._conclude(now_ns)
 
-    def handle_all(self, events: Iterable[m.Event], now_ns: int) -> list[m.Command]:
-        """Starts batches only after the last event, so arrivals that come together run together."""
+    def handle_all(
+        self, events: Iterable[m.Event], now_ns: int, more: bool = False
+    ) -> list[m.Command]:
+        """Starts batches only after the last event, so arrivals that come together run together.
+
+        With `more` it starts none: the driver will tell the rest of this turn in another call.
+        """
         for event in events:
             if type(event) is m.Arrived:
                 self._admit(event, now_ns, False)
             else:
                 self._apply(event, now_ns)
-        return self._conclude(now_ns)
+        return self._commands(now_ns) if more else self._conclude(now_ns)
+
+    def cutoffs(self, now_ns: int) -> dict[m.Kind, int]:
+        """Under overload: the earliest `since_ns` that the door would admit, for a few kinds.
+
+        Until its next call to the scheduler, a driver may refuse an earlier request as OVERLOADED
+        by itself, which costs less, and tell `TurnedAway`. `Arrived` would have ended the same way.
+        """
+        return self._door.cutoffs(now_ns) if self._door.refused_kinds else {}
 
     def _admit(self, event: m.Arrived, now_ns: int, alone: bool) -> None:
         board, dispatcher = self._board, self._dispatcher
@@ -86,7 +112,7 @@ class Scheduler:
         owner = dispatcher.router.commit() if dispatcher.router.commits else None
         free = alone and board.idle and not board.waiting
         if not (free and dispatcher.start_at_once(ticket, owner, now_ns)):
-            self._door.queue(ticket, owner)
+            self._door.queue(ticket, owner, event)
             if self._scales and self._scaler.tick_at_ns == NEVER:
                 self._scaler.arm(now_ns)
 
@@ -95,8 +121,13 @@ class Scheduler:
         if type(event) is m.BatchDone:
             replica = board.replicas.get(event.replica)
             if replica and replica.running:
-                self._scaler.busy_ns += now_ns - replica.started_ns
-                self._dispatcher.finish(replica, event.failed, now_ns)
+                done_ns = now_ns
+                if event.at_ns is not None:
+                    board.lags_since_ns = done_ns = event.at_ns
+                self._scaler.busy_ns += done_ns - replica.started_ns
+                self._dispatcher.finish(replica, event.failed, done_ns, now_ns)
+        elif type(event) is m.TurnedAway:
+            self._door.count_turned_away(event)
         elif type(event) is m.Cancelled:
             if ticket := board.tickets.get(event.request):
                 ticket.cancelled = True
@@ -149,6 +180,7 @@ class Scheduler:
             for ticket in board.tickets.values():
                 line = ticket.line
                 board.dequeue(ticket)
+                ticket.level = level(ticket.priority, policy)
                 ticket.rank_ns = rank_ns(ticket, policy, board.pace)
                 if line:
                     board.enqueue(ticket, line.lane)
@@ -173,6 +205,10 @@ class Scheduler:
 
     def _conclude(self, now_ns: int) -> list[m.Command]:
         board, dispatcher = self._board, self._dispatcher
+        if board.lags_since_ns is not None:
+            lag_ns = min(now_ns - board.lags_since_ns, 2 * board.lag_ns + LAG_STEP_NS)
+            board.lag_ns += LAG_WEIGHT * (lag_ns - board.lag_ns)
+            board.lags_since_ns = None
         if board.stalled and board.idle:
             dispatcher.rescue(now_ns)
         if board.idle and board.waiting:
@@ -181,6 +217,10 @@ class Scheduler:
             dispatcher.hedge(now_ns)
         if self._door.closed and not board.tickets:
             self._fleet.settle(0, now_ns)
+        return self._commands(now_ns)
+
+    def _commands(self, now_ns: int) -> list[m.Command]:
+        board = self._board
         commands, board.commands = board.commands, []
         if board.timer_ns != self._set_timer_ns:
             self._set_timer_ns = board.timer_ns

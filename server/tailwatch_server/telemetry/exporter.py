@@ -26,6 +26,8 @@ GAUGES_EVERY_NS = 0.95 * NS_PER_S
 CLOCK_STEP_NS = 50_000_000
 # On a shared core requests come first, yet the exporter gets enough of it to report an overload.
 NICENESS = 5
+# It also leaves the core after about half a millisecond, unless it has fallen behind.
+TRACES_IN_A_ROW, PAUSE_S, BEHIND_NS = 20, 0.0002, NS_PER_S
 
 
 def run_exporter(channel: socket.socket, node: Node, settings: Serve) -> None:
@@ -47,7 +49,9 @@ def run_exporter(channel: socket.socket, node: Node, settings: Serve) -> None:
         if abs(time.time_ns() - now_ns - offset_ns) > CLOCK_STEP_NS:
             offset_ns = time.time_ns() - time.monotonic_ns()
         latest[report.model] = report
-        traces.add_requests(report, offset_ns)
+        for count, record in enumerate(traces.add_requests(report, offset_ns), 1):
+            if not count % TRACES_IN_A_ROW and time.monotonic_ns() - record.ended_ns < BEHIND_NS:
+                time.sleep(PAUSE_S)
         replays[report.model].add(report, traces, offset_ns)
         if now_ns - sent_ns >= TRACES_EVERY_NS:
             export()

@@ -54,6 +54,7 @@ class Record(Struct, array_like=True, gc=False):
     fallback: str | None = None  # "model" or "cache", if that answered in place of the model.
     hedged: bool = False
     grpc: bool = False
+    read_ns: int = 0  # The front took it from its socket.
 
 
 class ReplicaStatus(Struct):

@@ -24,7 +24,7 @@ from tailwatch_server.workers import Worker
 
 METRICS_TYPE = CONTENT_TYPE_PLAIN_0_0_4
 # A fold holds the loop for about a microsecond a request, so under load they come more often.
-FOLD_EVERY_S, BUSY_FOLD_EVERY_S, BUSY_RECORDS = 0.2, 0.04, 500
+FOLD_EVERY_S, BUSY_FOLD_EVERY_S, RECORDS_A_FOLD = 0.2, 0.04, 400
 MAX_UNSENT_BYTES = 16 << 20  # Past this the exporter is stuck, and new reports are dropped.
 LAST_EXPORT_S = 2
 
@@ -62,10 +62,11 @@ class Telemetry:
             exporter.keep_running(LAST_EXPORT_S) if exporter else asyncio.Event().wait()
         )
         try:
-            busy = False
+            wait_s = FOLD_EVERY_S
             while not running.done():
-                await asyncio.sleep(BUSY_FOLD_EVERY_S if busy else FOLD_EVERY_S)
-                busy = sum(each.pending for each in self._recorders.values()) > BUSY_RECORDS
+                await asyncio.sleep(wait_s)
+                wait_s *= RECORDS_A_FOLD / (1 + sum(r.pending for r in self._recorders.values()))
+                wait_s = min(max(wait_s, BUSY_FOLD_EVERY_S), FOLD_EVERY_S)
                 self._fold()
             running.result()
         finally:

@@ -93,6 +93,7 @@ def _rows(window: Window, batches: list[BatchRecord]) -> Rows:
         **{name: column(records, name) for name in ("rows", "values", "body_bytes", "priority")},
         **{name: _numbers(map(attrgetter(name), records)) for name in ("batch_key", "client")},
         "unix_us": arrived_ns // 1000,
+        "waited_us": (arrived_ns - column(records, "received_ns")) // 1000,
         "timeout_us": window.timeout_ns // 1000,
         "latency_us": (window.ended_ns - arrived_ns) // 1000,
         "outcome": named(kind.outcome for kind in window.kinds)[window.kind],

@@ -20,6 +20,7 @@ TRACEPARENT = re.compile(
 RANDOMNESS = 1 << 56  # A trace is sampled when the last 56 bits of its id reach the threshold.
 GRPC_METHOD = "inference.GRPCInferenceService/ModelInfer"
 INTERNAL = Span.SPAN_KIND_INTERNAL
+WAKING_NS = 200_000  # A request that lay unread for longer has queued for a busy front.
 
 Value = str | int | float | bool | bytes
 
@@ -36,12 +37,14 @@ class Traces:
     def encode(self) -> bytes:
         return bytes(self._data.SerializeToString())
 
-    def add_requests(self, report: Report, unix_offset_ns: int) -> None:
+    def add_requests(self, report: Report, unix_offset_ns: int) -> Iterator[Record]:
+        """Yields each when it has been added."""
         for records, chance in report.sampled:
             threshold = round((1 - chance) * RANDOMNESS)
             state = "ot=th:" + (f"{threshold:014x}".rstrip("0") or "0")
             for record in records:
                 self._add_request(report, record, threshold, state, unix_offset_ns)
+                yield record
 
     def add_note(
         self, model: str, name: str, start_ns: int, end_ns: int, values: Mapping[str, Value]
@@ -105,6 +108,8 @@ def resource(node: Node, model: str, instance: str) -> Resource:
 def _stages(record: Record) -> Iterator[tuple[Stage, int]]:
     """Each stage and its end."""
     yield Stage.NETWORK, record.received_ns
+    if record.read_ns - record.received_ns > WAKING_NS:
+        yield Stage.QUEUE, record.read_ns
     yield Stage.FEATURES if record.cache else Stage.ROUTING, record.arrived_ns or record.ended_ns
     if batch := record.batch:
         yield Stage.QUEUE, batch.started_ns - batch.network_ns
