@@ -28,11 +28,17 @@ SHARES = (
     Metric.GPU_THROTTLED,
     Metric.CONTAINER_THROTTLED,
     Metric.REPLICA_KV_CACHE,
+    Metric.REPLICA_LOCK_WAIT,
+    Metric.REPLICA_DISK_WAIT,
+    Metric.REPLICA_STOPPED,
+    Metric.REPLICA_READY,
 )
 CEILINGS: dict[str, float] = {
     **dict.fromkeys(Metric, 1e9),
     **dict.fromkeys(SHARES, 1.1),
     Metric.HOST_MEMORY_BANDWIDTH: 1e14,
+    Metric.HOST_MEMORY_SPEED: 1e14,
+    Metric.REPLICA_MEMORY: 1e15,
     Metric.GPU_CLOCK: 6e10,
     Metric.GPU_POWER: 1e4,
     Metric.GPU_TEMPERATURE: 200,

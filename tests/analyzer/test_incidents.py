@@ -61,10 +61,10 @@ def the_cause(rig):
 
 IN_A_SERVER = {
     "the model": ({"model": 60}, ("model", None, "unknown")),
-    "the feature store": ({"features": 60}, ("features", None, "unknown")),
-    "the queue": ({"queue": 60}, ("queue", None, "queue.overload")),
+    "the feature store": ({"features": 60}, ("features", None, "features.delay")),
+    "the queue": ({"queue": 60}, ("queue", None, "unknown")),
     "one replica": ({"model": 90, "on": "b"}, ("model", "b", "unknown")),
-    "the tail alone": ({"features": 400, "share": 0.04}, ("features", None, "unknown")),
+    "the tail alone": ({"features": 400, "share": 0.04}, ("features", None, "features.delay")),
 }
 
 
@@ -151,7 +151,7 @@ def test_patterns_follow_the_cause_and_not_the_size(rig):
     assert [spike.pattern_id for spike in rig.rows(Spike)] == [1, 2, 1, 2, 1]
     assert [(pattern.name, pattern.spike_count) for pattern in rig.rows(Pattern)] == [
         ("Slow model stage in fraud", 3),
-        ("Slow features stage in fraud", 2),
+        ("Slow feature store in fraud", 2),
     ]
     assert rig.incidents() == []
 

@@ -1,143 +1,138 @@
-"""Turns a suspect into a cause: its stage, replica and kind, with the evidence and the advice."""
+"""Ranks the causes of a spike.
+
+Each suspect service's rise is split by stage, and the checks say what accounts for each stage. A
+queue is only a symptom: it goes to whatever made the replicas slower or busier, in proportion to
+the logarithms of their factors, since the factors multiply into utilization.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from tailwatch.api import Cause, Evidence, StageChange
+from tailwatch.api import Cause
 from tailwatch.conventions import Stage
-from tailwatch_analyzer.diagnosis.breakdown import Standout, mark_slow, stage_changes, standout
-from tailwatch_analyzer.diagnosis.kinds import KINDS, Kind
-from tailwatch_analyzer.diagnosis.resources import find_strain
-from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
-from tailwatch_analyzer.diagnosis.suspects import Link, Suspect, rank_suspects
-from tailwatch_analyzer.percentiles import percentiles
-from tailwatch_analyzer.wording import milliseconds, percent
+from tailwatch_analyzer.diagnosis.case import WORK, Case
+from tailwatch_analyzer.diagnosis.checks import BUSIER, OTHERWISE, SLOWER, Check
+from tailwatch_analyzer.diagnosis.checks.errors import failures
+from tailwatch_analyzer.diagnosis.describing import describe
+from tailwatch_analyzer.diagnosis.evidence import Finding
+from tailwatch_analyzer.diagnosis.kinds import Kind
+from tailwatch_analyzer.diagnosis.scene import Scene
+from tailwatch_analyzer.diagnosis.suspects import Suspect, rank_suspects
+from tailwatch_analyzer.diagnosis.traffic import Traffic
+from tailwatch_analyzer.diagnosis.views import requests_of, views_of, without_quick_failures
 
 LEAST_SCORE = 0.1  # About 10% slower, which healthy services do by themselves.
 RIVAL_SHARE = 0.3  # A lesser cause is listed if it has this share of the best one's score.
 MOST_CAUSES = 3
+SHEDDING_SCORE = 0.7  # A service that is twice as slow may well be failing for that reason.
 
-KIND_OF_STAGE = {Stage.NETWORK: "network.delay", Stage.QUEUE: "queue.overload"}
+
+class Claim(NamedTuple):
+    finding: Finding
+    stages: frozenset[Stage]
 
 
 def find_causes(scene: Scene) -> list[Cause]:
     """Those worth listing, best first. None means that it cannot be told."""
-    suspects = rank_suspects(scene)[:MOST_CAUSES]
+    timed = without_quick_failures(scene)
+    suspects = rank_suspects(timed)[:MOST_CAUSES]
     bar = max(LEAST_SCORE, suspects[0].score * RIVAL_SHARE) if suspects else LEAST_SCORE
+    causes = [
+        cause
+        for suspect in suspects
+        if suspect.score >= bar
+        for cause in _causes_in(scene, timed, suspect)
+        if cause.score >= bar
+    ]
+    causes.sort(key=lambda cause: -cause.score)
+    del causes[MOST_CAUSES:]
+    for failing in failures(scene)[:MOST_CAUSES]:
+        # Requests that are shed or time out are an effect of what makes the others slow.
+        slow = max((each.score for each in causes if each.kind != Kind.ERRORS), default=0)
+        score = min(failing.score, slow) if slow >= SHEDDING_SCORE else max(failing.score, slow * 2)
+        causes.append(failing.model_copy(update={"score": score}))
+    return sorted(causes, key=lambda cause: -cause.score)
+
+
+def _causes_in(scene: Scene, timed: Scene, suspect: Suspect) -> list[Cause]:
+    traffic = Traffic(requests_of(scene, suspect))
+    best: dict[tuple[Kind, bool], tuple[float, Case, Claim]] = {}
+    for view in views_of(requests_of(timed, suspect), suspect):
+        case = Case(timed, suspect, view, traffic)
+        for score, claim in _scored(case):
+            kind = claim.finding.kind
+            if view.sizes_only and kind is not Kind.INPUT_SIZE:
+                continue
+            key = kind, kind is Kind.UNKNOWN and bool(claim.stages & WORK)
+            if key not in best or score > best[key][0]:
+                best[key] = score, case, claim
+    # A service ranks by its whole rise, however many causes share it.
+    scale = suspect.score / max([1e-9, *(score for score, _, _ in best.values())])
     return [
-        describe(scene, each, stage_changes(scene.requests.where(service=each.service))[0])
-        for each in suspects
-        if each.score >= bar
+        describe(case, *claim, score * scale)
+        for score, case, claim in best.values()
+        if score * scale >= RIVAL_SHARE * suspect.score
     ]
 
 
-def describe(scene: Scene, suspect: Suspect, stages: list[StageChange]) -> Cause:
-    requests = scene.requests.where(service=suspect.service)
-    if link := suspect.slow_link:
-        stage = Stage.NETWORK
-        fact, evidence, replica = _on_the_link(scene, link, suspect.service)
-    else:
-        worst = max(stages, key=lambda change: change.slow_ms - change.normal_ms, default=None)
-        worst = worst or StageChange(stage=Stage.OTHER, normal_ms=0, slow_ms=0)
-        stage = worst.stage
-        fact, evidence, replica = _in_the_service(requests, suspect, worst)
-
-    instance = replica.instance if replica else None
-    ran_on = requests.where(instance=instance).during if instance else requests.during
-    strain = find_strain(scene, suspect.service, instance, ran_on["host"].unique(), stage)
-    kind = "dependency.untraced" if suspect.untraced else KIND_OF_STAGE.get(stage, "unknown")
-    facts = [fact]
-    if strain:
-        kind = strain.check.kind
-        evidence.insert(0, strain.evidence)
-        during, normal = strain.evidence.during, strain.evidence.normal
-        facts.append(f"{strain.check.what} is {during:.0f}% (normally {normal:.0f}%)")
-    if replica:
-        evidence += _replica_evidence(replica)
-        if not strain:
-            shares = percent(replica.slow_share), percent(replica.others_slow_share)
-            facts.append("{} of its requests are slow, against {} elsewhere".format(*shares))
-
-    title, advice = KINDS[Kind(kind)]
-    title = title.format(stage="service code" if stage is Stage.OTHER else f"{stage} stage")
-    place = f"on replica {instance} of" if instance else "in"
-    return Cause(
-        service=suspect.service,
-        instance=instance,
-        stage=stage,
-        kind=kind,
-        title=f"{title} {'on one replica of' if instance else 'in'} {suspect.service}",
-        summary=f"{title} {place} {suspect.service}: {', and '.join(facts)}.",
-        advice=advice,
-        score=suspect.score,
-        evidence=evidence,
-    )
+def _scored(case: Case) -> Iterator[tuple[float, Claim]]:
+    """A score is about the logarithm of the slowdown that the finding would bring alone."""
+    claims = _claims(case)
+    weights = [np.log(max(_factor(case, claim), 1.05)) for claim in claims]
+    totals: dict[Stage, float] = defaultdict(float)
+    for claim, weight in zip(claims, weights, strict=True):
+        for stage in claim.stages:
+            totals[stage] += weight
+    link_rise = case.suspect.link.rise if case.suspect.link and case.calls else 0
+    for claim, weight in zip(claims, weights, strict=True):
+        parts = {stage: weight / totals[stage] for stage in claim.stages}
+        share = sum(part * case.shares[stage] for stage, part in parts.items())
+        # Shares of one slowdown multiply where they meet in a queue, and add up elsewhere.
+        reach = sum(case.shares[stage] for stage in claim.stages)
+        own = np.log1p(reach * np.expm1(case.view.rise)) * share / (reach or 1)
+        yield float(own + parts.get(Stage.NETWORK, 0) * link_rise), claim
 
 
-def _on_the_link(
-    scene: Scene, link: Link, service: str
-) -> tuple[str, list[Evidence], Standout | None]:
-    calls = scene.links.where(caller=link.caller, callee=link.callee)
-    calls = calls.map(lambda rows: rows[rows["gap_ms"].notna()])
-    gap = _most_telling(calls, "gap_ms", f"time between {link.caller} and {link.callee}")
-    fact = f"calls from {link.caller} to {link.callee} lose {_against_normal(gap)} on the way"
-    end = "callee_instance" if service == link.callee else "caller_instance"
-    return fact, [gap], standout(mark_slow(calls, "gap_ms", "caller"), end)
+def _claims(case: Case) -> list[Claim]:
+    queue = case.grown & {Stage.QUEUE}
+    slower = _in_turn(case, SLOWER, case.slower | queue)
+    found = (check(case) for check in BUSIER)
+    busier = [Claim(each, case.grown.intersection(each.stages)) for each in found if each]
+    claims = [*slower, *(each for each in busier if each.stages)]
+
+    def left() -> frozenset[Stage]:
+        return (case.grown | case.slower).difference(*(claim.stages for claim in claims))
+
+    def with_its_queue(claim: Claim) -> Claim:
+        return claim._replace(stages=claim.stages | queue) if claim.stages & WORK else claim
+
+    if unexplained := left() & case.slower & WORK:
+        # A slow link may account for the service's own time too, so that is asked first.
+        claims += _in_turn(case, OTHERWISE, left() - queue)
+        if unexplained := unexplained & left():
+            claims.append(Claim(Finding(Kind.UNKNOWN, unexplained, ""), unexplained))
+    claims = [with_its_queue(claim) for claim in claims]
+    claims += _in_turn(case, OTHERWISE, left())
+    # Work that grew only because its batches did goes with the queue that filled them.
+    batched = left() & WORK
+    claims = [c._replace(stages=c.stages | batched) if c.stages & queue else c for c in claims]
+    if rest := left():
+        claims.append(Claim(Finding(Kind.UNKNOWN, rest, ""), rest))
+    return claims or [Claim(Finding(Kind.UNKNOWN, (), ""), frozenset({Stage.OTHER}))]
 
 
-def _in_the_service(
-    requests: Contrast, suspect: Suspect, worst: StageChange
-) -> tuple[str, list[Evidence], Standout | None]:
-    column = "duration_ms" if suspect.untraced else "own_time_ms"
-    marked = mark_slow(requests, column, "route")
-    calls_others = (marked[column] < marked["duration_ms"]).any()
-    name = "time outside calls to other services" if calls_others else "request duration"
-    evidence = [_most_telling(requests, column, name)]
-    if worst.stage is Stage.OTHER:
-        fact = f"the {evidence[0].what[0].lower()}{evidence[0].what[1:]} is "
-        return fact + _against_normal(evidence[0]), evidence, standout(marked)
-    in_stage = Evidence(
-        what=f"Mean time of slow requests in the {worst.stage} stage",
-        normal=worst.normal_ms if len(requests.normal) else None,
-        during=worst.slow_ms,
-        unit="ms",
-        samples=int(marked["slow"].sum()) or len(marked),
-    )
-    fact = f"slow requests spend {_against_normal(in_stage)} in the {worst.stage} stage"
-    return fact, [in_stage, *evidence], standout(marked)
+def _in_turn(case: Case, checks: tuple[Check, ...], stages: frozenset[Stage]) -> list[Claim]:
+    """Each stage goes to the first check that accounts for it."""
+    claims = []
+    for check in checks:
+        if stages and (finding := check(case)) and (taken := stages.intersection(finding.stages)):
+            claims.append(Claim(finding, taken))
+            stages -= taken
+    return claims
 
 
-def _most_telling(rows: Contrast, column: str, name: str) -> Evidence:
-    """The median, unless the change is in the tail."""
-    names = {50: "Median", 90: "p90", 99: "p99"}
-
-    def levels(frame: pd.DataFrame) -> list[float]:
-        return percentiles(frame[column], frame["weight"], list(names))
-
-    during = levels(rows.during)
-    normal = levels(rows.normal) if len(rows.normal) else None
-    growth = np.log1p(during) - np.log1p(normal or 0)
-    index = int(np.argmax(growth >= min(growth.max(), growth.max() / 2)))
-    return Evidence(
-        what=f"{list(names.values())[index]} {name}",
-        normal=normal[index] if normal else None,
-        during=during[index],
-        unit="ms",
-        samples=len(rows.during),
-    )
-
-
-def _against_normal(evidence: Evidence) -> str:
-    usual = "" if evidence.normal is None else f" (normally {milliseconds(evidence.normal)})"
-    return milliseconds(evidence.during) + usual
-
-
-def _replica_evidence(replica: Standout) -> list[Evidence]:
-    def row(where: str, share: float, samples: int) -> Evidence:
-        what = f"Slow requests on {where}"
-        return Evidence(what=what, normal=None, during=100 * share, unit="%", samples=samples)
-
-    return [
-        row(replica.instance, replica.slow_share, replica.samples),
-        row("the other replicas", replica.others_slow_share, replica.others_samples),
-    ]
+def _factor(case: Case, claim: Claim) -> float:
+    return claim.finding.factor or case.slowdown(WORK if claim.stages & WORK else claim.stages)

@@ -57,10 +57,6 @@ def _refined(scene: Scene, cause: Cause) -> Cause:
 def _remarks(scene: Scene, cause: Cause) -> Iterator[str]:
     gauges = gauges_of(scene, cause.service, cause.instance, ())
     for metric, (least_rise, wording) in REMARKS.items():
-        own = gauges.where(name=metric)
-        lasting = own.during[own.during["time_ns"] <= scene.end_ns]
-        if len(lasting) and len(own.normal):
-            during = lasting.groupby(["place", "device"])["value"].median().max()
-            normal = own.normal["value"].median()
-            if during - normal >= least_rise and during >= 1.5 * normal:
-                yield wording.format(during=during, normal=normal)
+        reading = gauges.risen(metric, by=least_rise)
+        if reading and reading.during >= 1.5 * reading.normal and reading.fact not in cause.summary:
+            yield wording.format(during=reading.during, normal=reading.normal)

@@ -10,7 +10,7 @@ from tailwatch.scraping import Key
 from tailwatch_analyzer.diagnosis.hosts import Hosts, Sighting
 
 OF_CONTAINERS = (Metric.CONTAINER_CPU, Metric.CONTAINER_THROTTLED)
-OF_PROCESSES = (Metric.REPLICA_CPU, Metric.REPLICA_RUN_QUEUE)
+OF_PROCESSES = tuple(metric for metric in Metric if metric.startswith("process."))
 
 
 class Replica(NamedTuple):

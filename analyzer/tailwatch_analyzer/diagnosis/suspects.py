@@ -8,6 +8,7 @@ A rise is the change in the mean of ln(1 + ms). Logarithms let a 1 ms service co
 200 ms one, and blunt stray stalls.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,15 +35,12 @@ class Suspect:
     own_rise: float
     link: Link | None
     untraced: bool  # It waits longer on calls to something that sends no spans.
+    token_rises: Mapping[str, float]  # By column.
 
     @property
     def score(self) -> float:
-        return self.own_rise + (self.link.rise if self.link else 0)
-
-    @property
-    def slow_link(self) -> Link | None:
-        """The link, where it rather than the service's own time is the larger part."""
-        return self.link if self.link and self.link.rise > self.own_rise else None
+        own_rise = max([self.own_rise, *self.token_rises.values()])
+        return own_rise + (self.link.rise if self.link else 0)
 
 
 def rank_suspects(scene: Scene) -> list[Suspect]:
@@ -50,6 +48,11 @@ def rank_suspects(scene: Scene) -> list[Suspect]:
     whole = rises(scene.requests, "duration_ms", ["service"], "route")
     calls = rises(scene.links, "caller_ms", ["caller", "callee"])
     gaps = rises(scene.links, "gap_ms", ["caller", "callee"])
+    tokens = {
+        column: rises(scene.requests, column, ["service"], "route")
+        for column in ("first_token_ms", "per_token_ms")
+        if column in scene.requests.during and column in scene.requests.normal
+    }
     links = [Link(caller, callee, rise) for (caller, callee), rise in gaps.items()]
 
     blamed: dict[str, Link] = {}
@@ -62,7 +65,8 @@ def rank_suspects(scene: Scene) -> list[Suspect]:
         traced = max((rise for (caller, _), rise in calls.items() if caller == service), default=0)
         untraced = service in scene.services and max(own_rise, traced) < whole_rise / 2
         rise = whole_rise if untraced else own_rise
-        suspects.append(Suspect(service, rise, blamed.get(service), untraced))
+        token_rises = {column: found.get((service,), 0) for column, found in tokens.items()}
+        suspects.append(Suspect(service, rise, blamed.get(service), untraced, token_rises))
     return sorted(suspects, key=lambda suspect: -suspect.score)
 
 
