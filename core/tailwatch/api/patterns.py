@@ -1,10 +1,13 @@
 """Spikes, and the patterns that they recur in."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
 from tailwatch.api.base import Message
+
+PatternOrder = Literal["last_seen", "spike_count", "excess_request_s", "trouble_s"]
 
 
 class Spike(Message, frozen=True):

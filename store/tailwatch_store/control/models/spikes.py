@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from sqlalchemy import ForeignKey
-from sqlalchemy.orm import Mapped, mapped_column, object_session, relationship
+from sqlalchemy import BigInteger, ForeignKey, Index, UniqueConstraint, select
+from sqlalchemy.orm import Mapped, column_property, mapped_column, object_session, relationship
 
 from tailwatch.api import PastFix
 from tailwatch_store.control.models.base import LASTING_IDS, Base, Json
@@ -42,9 +42,30 @@ class Pattern(Base):
         return fixes_of(session, self.id) if session else []
 
 
+class Cell(Base):
+    """Spikes of nearly the same fingerprint. Re-clustering moves cells, and touches no spike."""
+
+    __tablename__ = "pattern_cells"
+    __table_args__ = (UniqueConstraint("environment", "service", "kind", "number"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    environment: Mapped[str]
+    service: Mapped[str]
+    kind: Mapped[str]
+    number: Mapped[int] = mapped_column(BigInteger)
+    title: Mapped[str]
+    spike_count: Mapped[int] = mapped_column(default=0)
+    excess_request_s: Mapped[float] = mapped_column(default=0)
+    trouble_s: Mapped[float] = mapped_column(default=0)
+    first_seen: Mapped[datetime]
+    last_seen: Mapped[datetime]
+    pattern_id: Mapped[int | None] = mapped_column(ForeignKey("patterns.id"), index=True)
+    former_id: Mapped[int | None] = mapped_column(ForeignKey("patterns.id"))  # Before a merge.
+
+
 class Spike(Base):
     __tablename__ = "spikes"
-    __table_args__ = LASTING_IDS
+    __table_args__ = (Index("ix_spikes_cell_id", "cell_id", "started_at"), LASTING_IDS)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     environment: Mapped[str]
@@ -61,9 +82,17 @@ class Spike(Base):
     explanation: Mapped[Json] = mapped_column(deferred=True)
     fingerprint: Mapped[Json] = mapped_column(default=dict)
     excursions: Mapped[list[Json]] = mapped_column(deferred=True)  # Only while it is open.
-    pattern_id: Mapped[int | None] = mapped_column(ForeignKey("patterns.id"), index=True)
+    excess_request_s: Mapped[float] = mapped_column(default=0)
+    trouble_s: Mapped[float] = mapped_column(default=0)
+    cell_id: Mapped[int | None] = mapped_column(ForeignKey("pattern_cells.id"))
+    pattern_id: Mapped[int | None] = column_property(
+        select(Cell.pattern_id).where(Cell.id == cell_id).correlate_except(Cell).scalar_subquery()
+    )
 
-    pattern: Mapped[Pattern | None] = relationship()
+    cell: Mapped[Cell | None] = relationship()
+    pattern: Mapped[Pattern | None] = relationship(
+        secondary=Cell.__table__, secondaryjoin=Cell.pattern_id == Pattern.id, viewonly=True
+    )
     incident: Mapped["Incident | None"] = relationship(back_populates="spike", lazy="joined")
 
     @property
