@@ -10,6 +10,7 @@ sum.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +18,7 @@ import pyarrow as pa
 from tailwatch.conventions import NS_PER_S
 from tailwatch_store.engine import run, scan
 from tailwatch_store.folder import Folder
-from tailwatch_store.schema import BUCKETS, INT, REAL, TEXT, TableSpec
+from tailwatch_store.schema import BUCKETS, INT, REAL, REQUESTS, TEXT, TableSpec
 from tailwatch_store.table import Snapshot, Table
 
 MINUTE_NS, HOUR_NS = 60 * NS_PER_S, 3600 * NS_PER_S
@@ -29,6 +30,15 @@ MOST_ROWS = 1_000_000  # Of the source in one commit, which bounds memory on a b
 
 # A request has a row for each of these that is known of it.
 DURATION, TOKEN_TIMES = ("duration",), ("first_token", "per_token")
+# Like `buckets`, from histograms of token times: `duration_ms` is that of the row's `measure`.
+TOKEN_BUCKETS = replace(
+    BUCKETS, name="token_buckets", columns=BUCKETS.columns.append(pa.field("measure", TEXT))
+)
+MEASURES = {
+    REQUESTS.name: DURATION + TOKEN_TIMES,
+    BUCKETS.name: DURATION,
+    TOKEN_BUCKETS.name: TOKEN_TIMES,
+}
 
 SERIES = ("environment", "namespace", "service", "route", "model", "model_version")
 COLUMNS = pa.schema(
@@ -66,17 +76,19 @@ def as_bins(
     """SQL for requests or buckets in a rollup's columns, one row for each and each measure."""
     names = source.columns.names
     series = ", ".join(name if name in names else f"NULL::TEXT AS {name}" for name in SERIES)
-    selects = (
-        f"""
-        SELECT seq, end_ns // {period_ns} * {period_ns} AS time_ns, '{measure}' AS measure,
-            {series}, coalesce(failed, false) AS failed, {binned(f"{measure}_ms")},
-            weight, {"weight" if source is BUCKETS else "1::DOUBLE"} AS samples
-        FROM {scan(source, files)}
-        WHERE weight > 0 AND {where} {f"AND {measure}_ms >= 0" if measure in TOKEN_TIMES else ""}
-        """
-        for measure in measures
-        if f"{measure}_ms" in names
-    )
+    selects = []
+    for measure in (each for each in measures if each in MEASURES[source.name]):
+        if source is TOKEN_BUCKETS:
+            column, known = "duration_ms", f"measure = '{measure}'"
+        else:
+            column = f"{measure}_ms"
+            known = f"{column} >= 0" if measure in TOKEN_TIMES else "true"
+        selects.append(f"""
+            SELECT seq, end_ns // {period_ns} * {period_ns} AS time_ns, '{measure}' AS measure,
+                {series}, coalesce(failed, false) AS failed, {binned(column)},
+                weight, {"1::DOUBLE" if source is REQUESTS else "weight"} AS samples
+            FROM {scan(source, files)} WHERE weight > 0 AND {known} AND {where}
+        """)
     return f"SELECT * FROM {union(selects)}"
 
 
@@ -95,7 +107,9 @@ class Rollup(Table):
             upto_seq = _next_stop(source, after_seq)
             fresh = f"seq > {after_seq} AND seq <= {upto_seq}"
             files = source.paths(after_seq)
-            bins = as_bins(self.source.spec, files, self.period_ns, fresh, DURATION + TOKEN_TIMES)
+            bins = as_bins(
+                self.source.spec, files, self.period_ns, fresh, MEASURES[self.source.spec.name]
+            )
             self.append(_summed(f"({bins})"), upto_seq)
             after_seq = upto_seq
 
@@ -111,7 +125,9 @@ class Rollup(Table):
 
         The bounds only leave out files, and lie on the edges of periods.
         """
-        selects = []
+        selects: list[str] = []
+        if set(measures).isdisjoint(MEASURES[self.source.spec.name]):
+            return selects
         if files := own.paths(None, from_ns, to_ns):
             wanted = ", ".join(f"'{measure}'" for measure in measures)
             selects.append(f"SELECT * FROM {scan(self.spec, files)} WHERE measure IN ({wanted})")

@@ -100,6 +100,17 @@ def test_token_times_have_budgets_and_percentiles_that_outlast_their_requests(tm
     assert ask(record.folder, record.telemetry, "SELECT sum(count) FROM latency_1h") == [(9,)]
 
 
+def test_token_times_from_histograms_have_budgets_and_are_no_requests(tmp_path):
+    record = Record(tmp_path, {"measure": "first_token", "p90_ms": 250})
+    measures = ["first_token", "first_token", "per_token"]
+    record.add([-5] * 3, [250, 260, 900], "token_buckets", measure=measures, weight=[95.0, 5, 7])
+    for _ in range(2):
+        record.restart({"measure": "first_token", "p90_ms": 250})
+        assert spent(record) == [(100, 5)]
+        assert ask(record.folder, record.telemetry, "FROM latency_1m") == []
+        roll_up(record.telemetry)
+
+
 def test_the_last_minute_is_judged_on_the_requests_that_the_slo_selects(tmp_path):
     record = Record(tmp_path, {"route": "a", "p50_ms": 20, "p95_ms": 20, "p999_ms": 20})
     record.add([-0.5] * 20, [10] * 18 + [30] * 2, route="a")

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tailwatch.errors import UserError
-from tailwatch_cli.commands.sql import _print_table, _printable
+from tailwatch_cli.commands.sql import _print_table
 from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.terminal import printable
 
 if TYPE_CHECKING:
     from tailwatch import api
@@ -74,7 +75,7 @@ def _with_evidence(suggestion: "api.SloSuggestion") -> str:
     """The evidence is in comments, so that all of it can be pasted."""
     what = "Replaces the SLO of" if suggestion.replaces else "A first SLO for"
     record = f"{suggestion.requests:,.0f} requests on {suggestion.days} days"
-    lines = [f"{what} {_printable(suggestion.name)}, from {record}."]
+    lines = [f"{what} {printable(suggestion.name)}, from {record}."]
     for limit in suggestion.limits:
         now = f", down from {limit.current_ms:,.10g} ms," if limit.current_ms else ""
         lines.append(

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from tailwatch_store.engine import query
 from tailwatch_store.folder import Folder
-from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, Rollup
+from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, TOKEN_BUCKETS, Rollup
 from tailwatch_store.schema import BUCKETS, LINKS, METRICS, REQUESTS, SPANS
 from tailwatch_store.table import Snapshot, Table
 
@@ -25,13 +25,15 @@ class Telemetry:
         self.requests = Table(folder, REQUESTS)
         self.links = Table(folder, LINKS)
         self.buckets = Table(folder, BUCKETS)
+        self.token_buckets = Table(folder, TOKEN_BUCKETS)
+        self.rolled_up = (self.requests, self.buckets, self.token_buckets)
         self.rollups = [
             Rollup(folder, source, period_ns)
             for period_ns in (MINUTE_NS, HOUR_NS)
-            for source in (self.requests, self.buckets)
+            for source in self.rolled_up
         ]
         # Each comes after those that it is derived from.
-        every = (self.spans, self.metrics, self.requests, self.links, self.buckets, *self.rollups)
+        every = (self.spans, self.metrics, self.links, *self.rolled_up, *self.rollups)
         self.tables = {table.spec.name: table for table in every}
 
     def snapshots(self) -> dict[str, Snapshot]:

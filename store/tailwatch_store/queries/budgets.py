@@ -22,7 +22,7 @@ from tailwatch_store.rollups import (
 
 DAY_NS = 24 * HOUR_NS
 LAST_NS = 2**63 - 1
-MEASURES = DURATION + TOKEN_TIMES
+EVERY_MEASURE = DURATION + TOKEN_TIMES
 SELECTION_TYPES = {
     **{"id": "INT", "limit_ms": "DOUBLE", "failures": "BOOLEAN"},
     **dict.fromkeys(("environment", "namespace", "service", "route", "model", "measure"), "TEXT"),
@@ -47,7 +47,7 @@ class Record:
 
     def __init__(self, telemetry: Telemetry) -> None:
         self._rollups = [(rollup, rollup.snapshot()) for rollup in telemetry.rollups]
-        self._sources = {each: each.snapshot() for each in (telemetry.requests, telemetry.buckets)}
+        self._sources = {each: each.snapshot() for each in telemetry.rolled_up}
         self.seqs = {table.spec.name: own.position for table, own in self._sources.items()}
 
     def history(self, from_ns: int, minutes_from_ns: int = LAST_NS) -> str:
@@ -57,7 +57,7 @@ class Record:
             (rollup.source.spec.name, select, *tiers[rollup.period_ns])
             for rollup, own in self._rollups
             for select in rollup.bins(
-                own, self._sources[rollup.source], *tiers[rollup.period_ns], MEASURES
+                own, self._sources[rollup.source], *tiers[rollup.period_ns], EVERY_MEASURE
             )
         )
 
@@ -69,7 +69,12 @@ class Record:
                 name, seq = table.spec.name, seqs.get(table.spec.name, 0)
                 if files := own.paths(seq, *window):
                     where = f"seq > {seq} AND end_ns BETWEEN {window.from_ns} AND {window.to_ns}"
-                    yield name, as_bins(table.spec, files, MINUTE_NS, where, MEASURES), 0, LAST_NS
+                    yield (
+                        name,
+                        as_bins(table.spec, files, MINUTE_NS, where, EVERY_MEASURE),
+                        0,
+                        LAST_NS,
+                    )
 
         return self._together(selects())
 
@@ -134,7 +139,7 @@ def _chosen(bins: str) -> str:
         ) AS s USING (environment, namespace, service, measure)
         WHERE coalesce(s.route = coalesce(b.route, ''), true)
           AND coalesce(s.model = coalesce(b.model, ''), true)
-          AND (s.failures IS NULL OR (s.failures = failed AND traced))
+          AND (s.failures IS NULL OR (s.failures = failed AND (traced OR NOT failed)))
     """
 
 
