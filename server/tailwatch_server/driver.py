@@ -203,9 +203,9 @@ class Driver:
         self._loop.call_soon(self._end_turn)
 
     def _end_turn(self) -> None:
-        self._turn_is_open = False
+        self._turn_is_open, batches = False, self.scheduler.counts.batches
         self.flush()
-        if self._takes_turns:
+        if self._takes_turns and self.scheduler.counts.batches > batches:
             # Else each turn would read the few requests that came during the last one.
             busy = [replica for replica in self._local() if replica.is_busy]
             if len(busy) == len(self.replicas) == 1:

@@ -139,6 +139,12 @@ def test_one_stall_gets_no_later_request_refused():
     assert simulation.shed() and after <= set(simulation.in_time())
 
 
+def test_an_overload_that_has_passed_gets_no_later_request_refused():
+    simulation = Simulation(Policy(deadline_ms=20), service_ms=lambda _, rows, __: 4 + 0.5 * rows)
+    simulation.steady(5000, 1).arrive([5000, 5000.1, 5004.6], first=-3, rows=4).run()
+    assert simulation.shed() and {-3, -2, -1} <= set(simulation.in_time())
+
+
 def test_a_burst_on_a_slow_model_that_batches_well_is_not_refused():
     simulation = Simulation(Policy(), service_ms=lambda *_: 2000).arrive([1, *[5000] * 60]).run()
     assert not simulation.shed()

@@ -88,6 +88,7 @@ def test_nothing_is_refused_near_capacity():
 
 OVERLOADS = {  # A model, requests a second, the share of batches that stall, and the least in time.
     "three times capacity": (LARGE, 21_000, 0, 6500),
+    "with a few stalls": (LARGE, 21_000, 0.1, 5900),
     "on a noisy machine": (LARGE, 21_000, 0.5, 3800),
     "more than the driver can serve": (SMALL, 45_000, 0, 23_000),
 }

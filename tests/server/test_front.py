@@ -1,11 +1,13 @@
 """The front's own sockets, its refusals under overload, and TLS."""
 
 import asyncio
+import os
 import socket
 import ssl
 import sys
 import time
 from collections import Counter
+from functools import partial
 
 import grpc
 import httpx
@@ -75,8 +77,10 @@ def test_a_large_exchange_is_whole_before_the_connection_closes():
     assert replies[0].partition(b"\r\n\r\n")[2] == body
 
 
-def test_every_refusal_of_an_overload_is_counted(tmp_path):
-    with serving(write_puppet(tmp_path / "slow")) as server:
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux pins a process.")
+def test_on_one_core_every_refusal_of_an_overload_is_counted(tmp_path):
+    pin = partial(os.sched_setaffinity, 0, {max(os.sched_getaffinity(0))})
+    with serving(write_puppet(tmp_path / "slow"), preexec_fn=pin) as server:
         server.change({"batching": {"max_size": 1}, "deadline_ms": 300})
         server.infer(puppet(40))
         load = traffic.measure(server.url, [puppet(40)], traffic.poisson(500, 1), timeout_s=60)

@@ -13,12 +13,14 @@ from tailwatch.scheduling.queues import NEVER, Apart, Lane, Ticket
 from tailwatch.scheduling.replica import Replica
 
 MAX_KINDS = 8
+CALM_AFTER_NS = 1000 * NS_PER_MS
 CUTOFF_FOR_NS = 250 * NS_PER_MS
 
 
 class Door:
     def __init__(self, board: Board, limiter: RateLimiter, size: UsualSize) -> None:
         self.closed = False
+        self._calm_at_ns = NEVER
         self._board, self._limiter, self._size = board, limiter, size
         self._forecast = Forecast(board)
         self.configure()
@@ -73,10 +75,14 @@ class Door:
         lane = owner.lane if owner else board.shared
         close = ticket.deadline_ns - ticket.arrived_ns < self._safe_ns(lane)
         late = False
+        if ticket.arrived_ns > self._calm_at_ns:
+            self._calm_at_ns = NEVER
+            board.pressure.relax()
         if close and policy.early_shedding and board.active:
             late = ticket.deadline_ns < self._forecast.least_deadline_ns(ticket, lane, owner)
-        self._forecast.pressure.note(ticket.level, 1, not late)
+        board.pressure.note(ticket.level, 1, not late)
         if late:
+            self._calm_at_ns = ticket.deadline_ns + CALM_AFTER_NS
             board.refuse(ticket.request, ShedReason.OVERLOADED, ticket.shadow)
             # A cutoff would bypass the rate limit, the fallback, replay and round-robin's turns.
             if not (self._guarded or policy.dead_letters.keep_payloads or owner or event.shadow):
@@ -113,7 +119,7 @@ class Door:
         board = self._board
         board.counts.arrived += event.count
         board.counts.shed[ShedReason.OVERLOADED] += event.count
-        self._forecast.pressure.note(level(event.priority, board.policy), event.count, False)
+        board.pressure.note(level(event.priority, board.policy), event.count, False)
 
     def _safe_ns(self, lane: Lane) -> float:
         """Time enough even if every request ahead took the longest batch's time."""

@@ -110,7 +110,8 @@ class Batcher:
         form = replica.form.cautious
         if self._board.policy.early_shedding and (best := self._around_first(batch, form, now_ns)):
             return best
-        if smaller := self._shrink(line, batch, max_rows, form, now_ns):
+        pressed = self._board.pressure.is_high
+        if not pressed and (smaller := self._shrink(line, batch, max_rows, form, now_ns)):
             return smaller
         if not self._board.policy.early_shedding or len(batch) == 1:
             return batch
@@ -123,7 +124,9 @@ class Batcher:
         if not (count and able):
             return batch[:1]
         others = [other for other in board.active if other is not replica]
-        next_start_ns = min([end_ns, *(free_at_ns(board, other, now_ns) for other in others)])
+        next_start_ns = min(
+            [end_ns + board.lag_ns, *(free_at_ns(board, other, now_ns) for other in others)]
+        )
         for ticket in front:
             if ticket.deadline_ns < min(end_ns, next_start_ns + pace.typical_ns(ticket.values)):
                 board.shed(ticket, ShedReason.OVERLOADED)

@@ -5,6 +5,7 @@ from heapq import heapify, heappop, heappush
 from tailwatch.policy import Policy
 from tailwatch.scheduling.messages import Command, Counts, Shed, ShedReason
 from tailwatch.scheduling.pace import Pace
+from tailwatch.scheduling.pressure import Pressure
 from tailwatch.scheduling.queues import NEVER, Lane, Line, Ticket
 from tailwatch.scheduling.replica import Replica
 
@@ -16,6 +17,7 @@ class Board:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.pace = Pace()
+        self.pressure = Pressure()
         self.counts = Counts()
         self.commands: list[Command] = []
         self.timer_ns = NEVER

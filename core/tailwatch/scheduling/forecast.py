@@ -6,7 +6,6 @@ time to run alone, and its batches shrink when it needs them most.
 """
 
 from tailwatch.scheduling.board import Board
-from tailwatch.scheduling.pressure import Pressure
 from tailwatch.scheduling.queues import Lane, Line, Ticket
 from tailwatch.scheduling.replica import Replica
 from tailwatch.scheduling.routing import SLOW_FACTOR
@@ -32,7 +31,6 @@ class Forecast:
         self._free_ns: list[float] = []
         self._usual = self._cautious = 1.0
         self._made_for: tuple[Lane, int, int, int] | None = None
-        self.pressure = Pressure()
         # A refusal changes nothing, so the next request like it needs no new forecast.
         self._last_case: tuple[object, ...] = ()
         self._last_end_ns = 0.0
@@ -81,9 +79,11 @@ class Forecast:
             others = self._in_other_lines(ticket, lane, batch_rank_ns)
             start_ns += others * pace.request_ns / len(self._free_ns)
 
-        reserved, share = self.pressure.reserve(ticket.level)
+        reserved, share = board.pressure.reserve(ticket.level)
         full_ns *= self._cautious
-        grown_ns = min(full_ns, GROWTH * pace.last_ns, share * ticket.timeout_ns)
+        grown_ns = min(full_ns, share * ticket.timeout_ns)
+        if not board.pressure.is_high:
+            grown_ns = min(grown_ns, GROWTH * pace.last_ns)
         run_ns = pace.typical_ns(beside * values + ticket.values) * self._cautious
         if (
             reserved

@@ -11,6 +11,7 @@ Those below the level at which room runs out must be able to wait for a further 
 from tailwatch.policy import PRIORITY_LEVELS
 
 MEMORY_REQUESTS = 1000
+HIGH_RATIO = 0.75
 LEAST_RATIO = 0.4  # The rest of the timeout absorbs what a forecast gets wrong.
 
 
@@ -18,6 +19,11 @@ class Pressure:
     def __init__(self) -> None:
         self._offered = [0.0] * (PRIORITY_LEVELS + 1)  # By level.
         self._total = self._admitted = 0.0
+
+    @property
+    def is_high(self) -> bool:
+        """Whether any time that is spent on one request is taken from others."""
+        return self._total > MEMORY_REQUESTS / 4 and self._admitted < HIGH_RATIO * self._total
 
     def note(self, level: int, count: int, admitted: bool) -> None:
         self._offered[level] += count
@@ -27,6 +33,10 @@ class Pressure:
             self._offered = [each / 2 for each in self._offered]
             self._admitted /= 2
             self._total /= 2
+
+    def relax(self) -> None:
+        """The overload has passed, however few requests have come since."""
+        self._admitted = self._total
 
     def reserve(self, level: int) -> tuple[int, float]:
         """For how many grown batches a request needs time, and the most of its timeout for each."""
