@@ -11,11 +11,10 @@ from pathlib import Path
 from subprocess import DEVNULL
 
 import httpx
-import psutil
 
 from tailwatch_cli.demo.lab import workload
 from tailwatch_cli.demo.lab.neighbours import FeatureStore
-from tailwatch_cli.demo.lab.service import Costs, Profile, Service, called, wait_until, write_model
+from tailwatch_cli.demo.lab.service import Costs, Profile, Service, called, write_model
 from tests.support.processes import free_port, running, wait_for
 
 PROFILE = Profile(
@@ -47,9 +46,9 @@ def served(name, folder, otlp, seed):
     write_model(home, PROFILE.costs)
     ports = ["--otlp-grpc-port", relay_port, "--otlp-http-port", free_port()]
     setting = {"name": name, "home": str(home), "port": port, "otlp": f"127.0.0.1:{relay_port}"}
-    here = Path(__file__).parent
+    app = Path(__file__).with_name("on_mlserver.py")
     variables = os.environ | {
-        "PYTHONPATH": f"{here}:{Path(workload.__file__).parent}",
+        "PYTHONPATH": str(Path(workload.__file__).parent),
         "BENCH_SETTING": json.dumps(setting),
         "OPENBLAS_NUM_THREADS": "1",
     }
@@ -58,14 +57,12 @@ def served(name, folder, otlp, seed):
     with (
         (folder / "mlserver.log").open("w") as log,
         tied(*agent, cwd=home, stderr=DEVNULL),
-        tied(PYTHON, here / "on_mlserver.py", cwd=home, env=variables, stdout=log, stderr=log),
+        tied(PYTHON, app, cwd=home, env=variables, stdout=log, stderr=log) as server,
     ):
         wait_for(lambda: httpx.get(f"{url}/v2/models/{name}/ready").is_success, timeout_s=120)
-        wait_until((home / "worker.pid").exists, "MLServer's worker")
-        worker = psutil.Process(int((home / "worker.pid").read_text()))
         with called(name, PROFILE, port, seed) as (caller, proxy):
             store = FeatureStore(0)
-            yield Service(name, PROFILE, home, url, caller, proxy, store, lambda: {"": worker.pid})
+            yield Service(name, PROFILE, home, url, caller, proxy, store, lambda: {"": server.pid})
 
 
 def tied(*command, **options):

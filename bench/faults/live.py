@@ -5,7 +5,7 @@ import random
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 
 import httpx
@@ -15,7 +15,7 @@ from bench.faults.pages import Pages
 from tailwatch_cli.demo.faults import Impossible
 from tailwatch_cli.demo.lab import service
 from tailwatch_cli.demo.lab.kinds import FAULTS, STRENGTHS
-from tailwatch_cli.demo.lab.trial import BEFORE_S, inflict, latency, slowdown
+from tailwatch_cli.demo.lab.trial import BEFORE_S, inflicted, latency, slowdown
 from tests.support.processes import TAILWATCH
 from tests.support.receiver import receiving
 from tests.support.stack import started
@@ -146,9 +146,11 @@ class Session:
     def _try(self, planned, fault_s):
         target = self._services[planned.profile]
         try:
-            trial = inflict(
-                planned.fault, target, planned.strength, planned.victim, lambda: self.wait(fault_s)
-            )
+            with (
+                self._sparing_others(planned),
+                inflicted(planned.fault, target, planned.strength, planned.victim) as trial,
+            ):
+                self.wait(fault_s)
         except Impossible as error:
             print(f"Skipped {planned.fault}. {error}", file=sys.stderr)
             return
@@ -160,6 +162,15 @@ class Session:
         self.wait(GAP_S)
         times = slowdown(**self._measured(target, row))
         print(f"{target.name}: {planned.fault}, {planned.level}: {times:.1f}x", file=sys.stderr)
+
+    @contextmanager
+    def _sparing_others(self, planned):
+        """There is one disk, and a flood is meant for one service."""
+        with ExitStack() as spared:
+            for profile, each in self._services.items():
+                if "disk.io" in planned.fault and profile is not planned.profile:
+                    spared.enter_context(each.knobs(off_disk=1))
+            yield
 
     def _measured(self, target, row):
         start_s = row["start_s"]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,26 +19,28 @@ HOME = Path(SETTING["home"])
 class Scorer(MLModel):
     async def load(self):
         self.model = workload.Model(HOME / "1")
-        (HOME / "worker.pid").write_text(str(os.getpid()))
+        self.thread = ThreadPoolExecutor(1)  # Or requests would wait before their spans begin.
         return True
 
     async def predict(self, payload):
         x = np.reshape(payload.inputs[0].data.root, (-1, workload.COLUMNS))
-        model = self.model
-        scores = model.postprocess(model.predict(model.preprocess({"x": x})))["scores"]
+        scores = await asyncio.wrap_future(self.thread.submit(self.score, x))
         outputs = [NumpyCodec.encode_output("scores", scores)]
         return InferenceResponse(model_name=self.name, outputs=outputs)
 
+    def score(self, x):
+        model = self.model
+        return model.postprocess(model.predict(model.preprocess({"x": x})))["scores"]
+
 
 async def main():
-    from on_mlserver import Scorer  # Under the name by which its worker can import it.
-
     settings = Settings(
         server_name=SETTING["name"],
         host="127.0.0.1",
         http_port=SETTING["port"],
         grpc_port=0,
         debug=False,
+        parallel_workers=0,
         metrics_endpoint=None,
         tracing_server=SETTING["otlp"],
     )

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from bench.faults.pages import Pages
 from tailwatch.config import Config
 from tailwatch.conventions import NS_PER_S
-from tailwatch_analyzer.analyzer import Analyzer
+from tailwatch_analyzer.analyzer import CHECK_EVERY_S, ROLL_UP_EVERY_S, Analyzer
 from tailwatch_analyzer.api.app import create_app
 from tailwatch_store.control.database import Control
 from tailwatch_store.folder import Folder
@@ -23,7 +23,6 @@ from tailwatch_store.queries import Telemetry
 
 STORING_S = 0.2  # About how long after its newest row a commit could be read.
 MERGE_EVERY_S = 8
-ROLL_UP_EVERY_S = 20
 
 
 class Tape:
@@ -65,6 +64,8 @@ def replay(kept, fresh, left_out, until_s, step_s):
             metrics.play(telemetry.metrics, now_s)
             spans.play(telemetry.spans, now_s)
             analyzer.analyze()
+            if now_s % CHECK_EVERY_S < step_s:
+                analyzer.check()
             if changes != (changes := analyzer.control.changes):
                 pages.note(now_s)
             if now_s % MERGE_EVERY_S < step_s:

@@ -11,7 +11,8 @@ from tailwatch_cli import options
 
 def demo(
     scenario: Annotated[
-        str | None, Option(metavar="NAME", help="Run one scenario to its end: cpu-contention.")
+        str | None,
+        Option(metavar="NAME", help="Run one fault to its end, such as cpu-contention or disk-io."),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the scenario's result as JSON.")] = False,
     data: options.Data = None,
@@ -34,13 +35,14 @@ def demo(
     config = load_config(config_file, data=data, host=host, **ports)
     if config.tls:
         raise UserError("The demo does not use TLS. Run it with a config that has no [tls].")
-    with staged(config, quiet=as_json) as stage:
-        if not scenario:
+    if not scenario:
+        with staged(config, quiet=False) as stage:
             return tour(stage)
-        result = {"scenario": scenario, **SCENARIOS[scenario](stage)}
+    result = {"scenario": scenario, **SCENARIOS[scenario](config, as_json)}
     if as_json:
         return print(json.dumps(result))
     for name, value in result.items():
         parts = value.items() if isinstance(value, dict) else ()
-        print(f"{name:<15}", ", ".join(f"{key} {each}" for key, each in parts) or value)
+        text = ", ".join(f"{key} {each}" for key, each in parts) or value
+        print(f"{name:<15}", "none" if text is None else text)
     return None

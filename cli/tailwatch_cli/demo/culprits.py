@@ -49,15 +49,20 @@ def confined(pids: list[int], cores: set[int]) -> Iterator[None]:
         yield
 
 
-def crowd(pid: int, rivals: int) -> None:
-    """Confine a process to one core, and put busy loops there."""
+def crowd(pid: int, rivals: int, apart: bool) -> None:
+    """Confine a process to one core, and put busy loops there.
+
+    Linux can share CPU by session. Unless they are `apart`, the rivals use up the share of their
+    owner's, which matters once other sessions want the CPU too.
+    """
     core, leader = max(os.sched_getaffinity(pid)), os.getpid()
     os.sched_setaffinity(0, {core})
     with ExitStack() as undo:
         for _ in range(rivals):
             if not (rival := os.fork()):
                 try:
-                    _own_session(leader)
+                    if apart:
+                        os.setsid()
                     while os.getppid() == leader:
                         sum(range(100_000))
                 finally:
@@ -86,7 +91,7 @@ def quota(pids: list[int], quota_us: int, period_us: int) -> None:
             (to / "cgroup.procs").write_text(str(pid))
 
     with ExitStack() as undo:
-        group = _cgroup_of(pids[0]) / f"tailwatch-{os.getpid()}"
+        group = _cgroup_of(pids[0]) / f"tailwatch-{os.getppid()}-{os.getpid()}"
         group.mkdir()
         undo.callback(group.rmdir)
         (group / "cpu.shares").write_text(str(MOST_SHARES))  # Only the quota holds them back.
@@ -170,18 +175,10 @@ def _cgroup_of(pid: int) -> Path:
     raise OSError("it needs the cpu controller of cgroup version 1")
 
 
-def _own_session(like: int) -> None:
-    """Linux can share CPU by session. In its owner's, a fault would use up the owner's share."""
-    os.setsid()
-    with suppress(OSError, IndexError):
-        if niceness := int(Path(f"/proc/{like}/autogroup").read_text().split()[-1]):
-            Path("/proc/self/autogroup").write_text(str(niceness))
-
-
 CULPRITS: list[Callable[..., None]] = [crowd, pause, quota, stream, reclaim, hold, flood]
 
 if __name__ == "__main__":
-    _own_session(os.getppid())
+    os.setpgid(0, 0)  # A signal to its owner's whole group must leave it to clean up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         next(each for each in CULPRITS if each.__name__ == sys.argv[1])(*json.loads(sys.argv[2]))

@@ -33,7 +33,7 @@ def at_work(culprit: Callable[..., None], *arguments: object) -> Iterator[None]:
         yield
 
 
-def steal_cpu(pid: int, rivals: int = RIVALS) -> AbstractContextManager[None]:
+def steal_cpu(pid: int) -> AbstractContextManager[None]:
     """Take CPU from one process for the length of the block, as a noisy neighbour would.
 
     The process is confined to one core and busy loops are put on that core. The kernel moves all
@@ -46,5 +46,5 @@ def steal_cpu(pid: int, rivals: int = RIVALS) -> AbstractContextManager[None]:
     if not psutil.pid_exists(pid):
         raise UserError(f"There is no process {pid}. Read the replica's pid again.")
     if sys.platform == "linux":
-        return at_work(culprits.crowd, pid, rivals)
+        return at_work(culprits.crowd, pid, RIVALS, True)
     return at_work(culprits.pause, pid, PAUSED_S, RUNNING_S)

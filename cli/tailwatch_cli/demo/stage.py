@@ -75,16 +75,14 @@ def staged(config: Config, quiet: bool) -> Iterator[Stage]:
                 "replicas": 2,
                 "state_dir": state_dir,
                 "otlp": local_url(config.host, config.otlp_http_port),
-                "otlp_token": _secret(config, Role.INGEST),
+                "otlp_token": secret_for(config, Role.INGEST),
                 "policy": Policy(routing=Routing.ROUND_ROBIN),
             }
             settings = Config(serve=Serve.model_validate(serve))
             supervisor.add("server", parts.server, settings, model.path, listener)
             announce(config, supervisor, sys.stderr if quiet else sys.stdout)
 
-            dashboard_url = local_url(config.host, config.port)
-            secret = _secret(config, Role.OPERATOR)
-            client = Client(dashboard_url, secret.get_secret_value() if secret else None, http=http)
+            dashboard_url, client = local_url(config.host, config.port), operator(config, http)
             supervisor.wait_until_ready(f"{server_url}/v2/health/ready")
             while not all(replica.ready for replica in client.server(NAME).replicas):
                 supervisor.watch(0.1)
@@ -92,7 +90,13 @@ def staged(config: Config, quiet: bool) -> Iterator[Stage]:
             yield Stage(supervisor, client, model, infer_url, dashboard_url)
 
 
-def _secret(config: Config, role: Role) -> SecretStr | None:
+def operator(config: Config, http: httpx.Client) -> Client:
+    secret = secret_for(config, Role.OPERATOR)
+    url = local_url(config.host, config.port)
+    return Client(url, secret.get_secret_value() if secret else None, http=http)
+
+
+def secret_for(config: Config, role: Role) -> SecretStr | None:
     secret = next((token.secret for token in config.token if token.role is role), None)
     if config.token and secret is None:
         raise UserError(f"The demo needs a token with the role {role}. Add a [[token]] for it.")

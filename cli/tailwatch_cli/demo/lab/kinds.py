@@ -3,14 +3,17 @@
 A fault's strength is about how many times slower it makes the requests that it hits.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
+
 from tailwatch.conventions import Stage
 from tailwatch_cli.demo import culprits
-from tailwatch_cli.demo.faults import at_work, steal_cpu
+from tailwatch_cli.demo.faults import at_work
 from tailwatch_cli.demo.lab import workload
 from tailwatch_cli.demo.lab.caller import Oddity, Rush
 from tailwatch_cli.demo.lab.service import COMPUTE, DATA, DEVICE, SCAN, Profile, Service, wait_until
@@ -21,7 +24,8 @@ STRENGTHS = {"low": 4, "medium": 10, "high": 30}
 # such fault would be CPU contention too.
 SPARE_CORES = 0.6
 SCORES_PER_MS = 16_000  # About how many are encoded and sent.
-PAGES_PER_MS = 20  # About how many are read back from disk, one at a time.
+MEASURE_S = 2
+PAGES_PER_MS = 16  # About how many are read back from disk, one at a time.
 
 Active = AbstractContextManager[object]
 
@@ -65,14 +69,23 @@ class Fault:
 
 
 def _crowd(blow: Blow) -> Active:
-    return steal_cpu(blow.pid, round(18 + 2 * blow.strength))
+    """In the victim's own session, each rival weighs as much as it does, whatever else runs."""
+    return at_work(culprits.crowd, blow.pid, round(14 + 2 * blow.strength), False)
 
 
 def _quota(blow: Blow) -> Active:
     """The replicas use it up early in a period, and wait for the next."""
-    period_us, cores = 10_000 + round(1000 * blow.ms), 0.11 / blow.strength**0.3
-    quota_us = max(1000, round(period_us * cores * blow.service.profile.replicas / 2))
-    return at_work(culprits.quota, blow.pids, quota_us, period_us)
+    pids, period_us = blow.pids, 10_000 + round(1000 * blow.ms)
+    before_s = _cpu_s(pids)
+    time.sleep(MEASURE_S)
+    cores = (_cpu_s(pids) - before_s) / MEASURE_S
+    # With larger batches a service can do with less than it uses. Without, it would drown.
+    cores *= 1.7 / blow.strength**0.3 if blow.service.profile.batch_size > 1 else 1.5
+    return at_work(culprits.quota, pids, max(1000, round(period_us * cores)), period_us)
+
+
+def _cpu_s(pids: list[int]) -> float:
+    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
 
 
 def _stream(blow: Blow) -> Active:
@@ -151,7 +164,7 @@ def _scale_down(blow: Blow) -> Iterator[None]:
 @contextmanager
 def _start_cold(blow: Blow) -> Iterator[None]:
     """A replica restarts without its compiled kernels."""
-    with _knobs(blow, compile_ms=min(blow.ms, 0.6 * blow.ms + 10)):
+    with blow.service.knobs(compile_ms=min(blow.ms, 0.6 * blow.ms + 10)):
         blow.service.restart(blow.victim)
         yield
 
@@ -165,7 +178,7 @@ def _deploy(blow: Blow) -> Active:
 
 def _unlisted(profile: Profile, stage: Stage, knob: str) -> Fault:
     def cause(blow: Blow) -> Active:
-        return _knobs(blow, **{knob: blow.work_ms}, ratio=blow.ratio if "work" in knob else 1)
+        return blow.service.knobs(**{knob: blow.work_ms}, ratio=blow.ratio if "work" in knob else 1)
 
     return Fault(profile, cause, stage, (UNKNOWN,))
 
@@ -198,15 +211,6 @@ def _set(thing: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(thing, name, usual)
-
-
-@contextmanager
-def _knobs(blow: Blow, **knobs: float) -> Iterator[None]:
-    blow.service.set_knobs(knobs)
-    try:
-        yield
-    finally:
-        blow.service.set_knobs({})
 
 
 @contextmanager

@@ -13,7 +13,8 @@ LOOPBACK = "127.0.0.1"
 FIRST_PACKET_BYTES = 200
 FEATURES = b"HTTP/1.1 200 OK\r\ncontent-length: 10\r\n\r\n[0.5, 3.0]"
 
-Reader, Writer = asyncio.StreamReader, asyncio.StreamWriter
+Reader = asyncio.StreamReader
+Writer = asyncio.StreamWriter
 Handler = Callable[[Reader, Writer], Awaitable[None]]
 
 

@@ -7,12 +7,11 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import httpx
-from pydantic import SecretStr
 
 from tailwatch import control
 from tailwatch.children import start_child, stop_children
@@ -79,10 +78,16 @@ class Service:
     proxy: Proxy
     store: FeatureStore
     pids: Callable[[], dict[str, int]]  # Of its warm replicas, by instance.
-    knobs: dict[str, float] = field(default_factory=dict)
 
-    def set_knobs(self, knobs: dict[str, float]) -> None:
-        self.knobs = knobs
+    @contextmanager
+    def knobs(self, **knobs: float) -> Iterator[None]:
+        self._write_knobs(knobs)
+        try:
+            yield
+        finally:
+            self._write_knobs({})
+
+    def _write_knobs(self, knobs: dict[str, float]) -> None:
         (draft := self.home / ".knobs.json").write_text(json.dumps(knobs))
         draft.replace(self.home / "knobs.json")
 
@@ -131,7 +136,7 @@ def served(
     folder: Path,
     otlp: str | None,
     seed: int = 0,
-    token: SecretStr | None = None,
+    **settings: object,
 ) -> Iterator[Service]:
     """`tailwatch serve`, under traffic. Faults of disk and memory need `folder` on a disk."""
     home, store = folder / name, FeatureStore(profile.store_ms)
@@ -143,7 +148,6 @@ def served(
             "replicas": profile.replicas,
             "state_dir": folder / "state",
             "otlp": otlp,
-            "otlp_token": token,
             "features": {
                 "url": local_url(LOOPBACK, store_port) + "/{key}",
                 "input": "history",
@@ -160,8 +164,8 @@ def served(
             replicas = _call(url, "GET", control.STATE_PATH).replicas
             return {each.instance: each.pid for each in replicas if each.pid and each.ready}
 
-        settings = Config(serve=Serve.model_validate(serve))
-        server = start_child(name, parts.server, settings, home, listener)
+        config = Config(serve=Serve.model_validate(serve | settings))
+        server = start_child(name, parts.server, config, home, listener)
         try:
             listener.close()  # Or a call to a server that has died would wait for it.
             wait_until(lambda: len(pids()) == profile.replicas, f"{name} to start")

@@ -67,7 +67,7 @@ class Model:
             new = set(x[:, KERNEL].astype(int).tolist()) - self._compiled
             self._compiled |= new
             work(len(new) * self._knobs.get("compile_ms", 0))
-        if self._index is not None:
+        if self._index is not None and not self._knobs.get("off_disk"):
             for _ in range(costs["reads"]):
                 os.preadv(self._index, [self._page], random.randrange(INDEX_PAGES) * mmap.PAGESIZE)
         if self._weights:
