@@ -20,7 +20,7 @@ from tailwatch_analyzer.alerting.heartbeat import Heart
 from tailwatch_analyzer.alerting.lifeline import Lifeline
 from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.pager import Pager
-from tailwatch_analyzer.alerting.watchdog import Passes, Watchdog
+from tailwatch_analyzer.alerting.watchdog import ANALYZE_JOB, Passes, Watchdog
 from tailwatch_analyzer.monitor import Monitor
 from tailwatch_analyzer.remediation.actions import Actions
 from tailwatch_analyzer.remediation.targets import Targets
@@ -71,7 +71,9 @@ class Analyzer:
 
     @property
     def analyzed_s(self) -> float | None:
-        return self.passes.analyzed_s
+        """Between the faults of a monitor that keeps failing there are passes that do nothing."""
+        streak = self.faults.current(time.time()).get(ANALYZE_JOB)
+        return streak.first_s if streak and streak.lasting else self.passes.analyzed_s
 
     @property
     def stalled(self) -> bool:

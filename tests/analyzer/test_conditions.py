@@ -76,6 +76,14 @@ def test_a_spike_accounts_for_the_drift_and_the_budget_of_its_service(desk):
     assert len(desk.incidents()) == 4
 
 
+def test_a_spike_does_not_page_twice_through_a_warning_that_was_open(desk):
+    desk.serve(60, 10)
+    desk.find(condition(type="budget", severity=Severity.WARNING))
+    desk.serve(20, 50)
+    desk.find(condition(type="budget"))
+    assert desk.notices() == [(1, "firing"), (2, "firing")]
+
+
 def test_services_that_fall_silent_together_are_one_incident(desk):
     silent = [condition(f"s{n}", "silence", since_s=EPOCH_S - n) for n in range(50)]
     thin = condition("thin", "silence", since_s=EPOCH_S - 900)

@@ -83,6 +83,7 @@ def test_trouble_with_analysis_pages_and_stops_the_heartbeat(ward, ill, well, wo
     setattr(ward, *ill)
     ward.run(40)
     assert ward.run(100) == 0
+    assert ward.desk.analyzer.stalled == (ill[0] != "caught_up")
     setattr(ward, ill[0], well)
     assert ward.run(100)
     assert words in ward.pages[0]

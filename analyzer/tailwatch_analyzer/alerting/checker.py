@@ -56,12 +56,13 @@ class Checker:
             with self._control.read() as records:
                 recent = records.incidents_since(at_second(now_s - AFTERMATH_S))
             stored = {row.id: row for row in recent if row.found_by and not row.ended_at}
-            cases = self._cases([_case_of(row) for row in stored.values()], _cover(recent), now_s)
+            cover = _cover(recent)
+            cases = self._cases([_case_of(row) for row in stored.values()], cover, now_s)
             explanations = self._explanations(cases, now_s)
             changed = []
             for case in cases:
                 row = stored.get(case.incident_id or 0)
-                severity = self._severity(case, row, now_s)
+                severity = self._severity(case, row, cover, now_s)
                 if not row or case in explanations or _differs(case, severity, row, now_s):
                     changed.append((case, severity))
             if changed:
@@ -123,10 +124,12 @@ class Checker:
                 found[case] = None
         return found
 
-    def _severity(self, case: Case, row: Incident | None, now_s: float) -> api.Severity:
+    def _severity(
+        self, case: Case, row: Incident | None, cover: Cover, now_s: float
+    ) -> api.Severity:
         if row is None:
             return case.severity
-        if not case.conditions:
+        if not case.conditions or cover.covers(case.lead):  # That trouble has its own page.
             return api.Severity(row.severity)
         if case.severity is api.Severity.CRITICAL:
             self._critical_s[row.id] = now_s
@@ -171,11 +174,12 @@ def _write(
         return incident
     if severity is api.Severity.CRITICAL and incident.severity != severity:
         incident.acknowledged_by = incident.acknowledged_at = None  # That was for a lesser trouble.
+    explained = incident.explanation and incident.explanation["summary"] != incident.summary
     incident.severity, incident.last_data_at = severity, now
     incident.service, incident.services = case.lead.service, case.services
     incident.summary, incident.advice = case.summary, case.advice
     incident.conditions = msgspec.to_builtins(case.conditions)
-    if explanation is None and not (case.lead.during_s and incident.explanation):
+    if explanation is None and not explained:
         explanation = api.Explanation(service=incident.service, summary=case.summary, causes=[])
     if explanation:
         incident.explanation = explanation.model_dump(mode="json")

@@ -81,7 +81,8 @@ class Pager:
 
     def _plan(self, incident: Incident, silences: Sequence[api.Silence], now_s: float) -> _Plan:
         found = silence_of(incident, silences, at_second(now_s))
-        silence = incident.silence if incident.ended_at else found and found.model_dump(mode="json")
+        in_force = found.model_dump(mode="json") if found else None
+        silence = incident.silence if incident.ended_at else in_force
         if not incident.live:
             return _Plan(silence, False, {})
         state = State(

@@ -49,7 +49,7 @@ def as_posted(alert: dict[str, Any], now: datetime) -> dict[str, Any]:
 
 def webhook_body(notice: Notice, page: Page) -> dict[str, Any]:
     status = "resolved" if page.ended_at else "firing"
-    alert = {"status": status, "endsAt": NOT_ENDED} | api_alert(notice, page)
+    alert: dict[str, Any] = {"status": status, "endsAt": NOT_ENDED} | api_alert(notice, page)
     labels = alert["labels"]
     alert["fingerprint"] = hashlib.sha256(f"{sorted(labels.items())}".encode()).hexdigest()[:16]
     group = {name: labels[name] for name in ("incident", "severity")}

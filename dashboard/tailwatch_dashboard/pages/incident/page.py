@@ -8,12 +8,21 @@ from dash.development.base_component import Component
 
 from tailwatch import api
 from tailwatch.errors import UserError
-from tailwatch_dashboard import refresh
+from tailwatch_dashboard import refresh, troubles
 from tailwatch_dashboard.backend import Backend
 from tailwatch_dashboard.figures.latency import from_first_request, latency_panel, traffic_panel
 from tailwatch_dashboard.figures.resources import resource_panels, unavailable
 from tailwatch_dashboard.figures.timeline import Mark, Window, timeline
-from tailwatch_dashboard.pages.incident import controls, evidence, record, remedy, results, summary
+from tailwatch_dashboard.pages.incident import (
+    account,
+    controls,
+    evidence,
+    record,
+    remedy,
+    response,
+    results,
+    summary,
+)
 from tailwatch_dashboard.refresh import Drawing, Moment
 from tailwatch_dashboard.widgets import card, graph, muted
 
@@ -30,7 +39,10 @@ SLOTS = (
     "incident-examples.children",
     "incident-record.children",
     "incident-deliveries.children",
-    *summary.SLOTS,
+    "incident-timeline.hidden",
+    "test-webhooks.hidden",
+    *account.SLOTS,
+    *response.SLOTS,
     *remedy.SLOTS,
     *controls.SLOTS,
 )
@@ -42,6 +54,7 @@ def layout(incident_id: int) -> Component:
         graph("incident-chart"),
         html.P(id="incident-unavailable", className="muted"),
         hint="The incident is shaded. Drag to zoom, double-click to go back",
+        id="incident-timeline",
     )
     wide = [
         chart,
@@ -51,12 +64,15 @@ def layout(incident_id: int) -> Component:
     narrow = [
         html.Div(id="incident-evidence", className="stack"),
         controls.layout(),
-        html.Div(id="incident-deliveries"),
+        record.deliveries_card(),
     ]
+    buttons = [*response.buttons(), remedy.accept_button()]
+    top = [summary.heading(), html.Div(buttons, id="incident-buttons", className="row")]
     body = [
-        html.Div([summary.heading(), remedy.accept_button()], className="row spread"),
+        html.Div(top, className="row spread"),
+        *response.parts(),
         html.Div(id="accept-outcome", role="status"),
-        html.Div([summary.cause_card(), remedy.fix_card()], className="columns level"),
+        html.Div([account.cards(), remedy.fix_card()], className="columns level"),
         html.Div(id="incident-results", className="stack"),
         html.Div(
             [html.Div(wide, className="stack"), html.Div(narrow, className="stack")],
@@ -76,11 +92,14 @@ def layout(incident_id: int) -> Component:
 
 
 def register(app: Dash, backend: Backend) -> None:
-    outcomes = [Input(f"{name}-outcome", "children") for name in ("fix", "accept", "controls")]
+    changes = ("fix", "accept", "controls", "response", "test")
+    outcomes = [Input(f"{name}-outcome", "children") for name in changes]
     arguments = [State("incident-id", "data")]
     refresh.register(app, backend, "incident", draw, SLOTS, arguments, also_on=outcomes)
     remedy.register(app, backend)
     controls.register(app, backend)
+    response.register(app, backend)
+    record.register(app, backend)
 
 
 def draw(moment: Moment, incident_id: str) -> Drawing:
@@ -88,18 +107,23 @@ def draw(moment: Moment, incident_id: str) -> Drawing:
     incident = client.incident(int(incident_id))
     actions = client.actions(incident_id=incident.id, limit=10)
     server = _server(moment, incident.service)
+    explained = account.is_explained(incident)
+    own = incident.type is api.IncidentType.TAILWATCH
     slots = {
         "incident-loading.hidden": True,
         "incident-body.hidden": False,
         "incident-results.children": results.results(actions, moment.now),
-        "incident-evidence.children": evidence.cards(incident.explanation),
+        "incident-evidence.children": evidence.cards(incident.explanation) if explained else None,
         "incident-examples.children": evidence.examples(incident.explanation, moment.now),
         "incident-record.children": record.cards(moment, incident),
         "incident-deliveries.children": record.deliveries(moment, incident),
-        **summary.draw(incident, moment.now),
+        "incident-timeline.hidden": own,
+        "test-webhooks.hidden": not moment.status.webhooks,
+        **account.draw(incident, moment.now),
+        **response.draw(incident, moment.now),
         **remedy.draw(client, incident, actions, server),
         **controls.draw(incident.service, server),
-        **_chart(moment, incident, actions),
+        **({} if own else _chart(moment, incident, actions)),
     }
     return Drawing(f"{incident.status.capitalize()}: {incident.service}", slots)
 
@@ -116,7 +140,8 @@ def _server(moment: Moment, service: str) -> remedy.Server:
 def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) -> dict[str, Any]:
     client, explanation = moment.client, incident.explanation
     applied = [action.applied_at for action in actions if action.status == "applied"]
-    last = incident.ended_at or incident.last_data_at
+    is_spike = incident.type in troubles.SPIKES
+    last = incident.ended_at or (incident.last_data_at if is_spike else moment.now)
     margin = max(LEAST_MARGIN, (last - incident.started_at) / 2)
     window = Window(incident.started_at - margin, min(moment.now, last + margin))
     series = client.latency(incident.service, window.start, window.end, incident.environment)

@@ -18,10 +18,11 @@ Server = ServerState | UserError | None
 SLOTS = ("fix-text.children", "fix-request.data", "fix-apply.hidden", "accept-area.hidden")
 
 CONFIRMATION = (
-    "Accept this latency as normal?\n\n"
+    "Accept this as normal?\n\n"
     "It becomes the baseline, so it will not page anyone again. "
     "An SLO that is still broken keeps the incident open."
 )
+NEVER_NORMAL = (api.IncidentType.BUDGET, api.IncidentType.TAILWATCH)
 
 
 def fix_card() -> Component:
@@ -49,7 +50,7 @@ def draw(
         # The click applies the request that was on the page, with the revision it was made for.
         "fix-request.data": fix and fix.action.model_dump_json(),
         "fix-apply.hidden": fix is None,
-        "accept-area.hidden": incident.status != "firing",
+        "accept-area.hidden": incident.status != "firing" or incident.type in NEVER_NORMAL,
     }
 
 
@@ -100,10 +101,12 @@ def _proposal(
 ) -> tuple[list[Component], api.Fix | None]:
     causes = incident.explanation.causes
     unexplained = "Look on the timeline for what else changed, and check what was deployed."
-    advice = html.P(prose(causes[0].advice if causes else unexplained))
+    advice = html.P(prose(causes[0].advice if causes else incident.advice or unexplained))
     if incident.status == "resolved":
         again = [muted("If the cause remains or comes back:"), advice]
         return [html.H3("Nothing now: it is over"), *again], None
+    if incident.type in (api.IncidentType.SILENCE, api.IncidentType.TAILWATCH):
+        return [advice], None
     if any(action.measuring for action in actions):
         # A second change now would spoil the comparison for the first.
         watch = html.P("Latency before and after the change is compared live, below.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tailwatch import api
 from tailwatch.api import ServiceState
-from tailwatch_dashboard import words
+from tailwatch_dashboard import troubles, words
 from tailwatch_dashboard.pages.now.services import STATES, is_failing
 from tailwatch_dashboard.widgets import Tone
 
@@ -38,8 +38,12 @@ def _worst(
         return [service.name for service in services if service.state == state]
 
     if firing:
-        blamed = _are([incident.service for incident in firing])
-        return "bad", f"{blamed} slow, with {words.count(len(firing), 'open incident')}."
+        worst = min(firing, key=_rank)
+        alike = [each for each in firing if each.type is worst.type]
+        named = (each.services if troubles.is_crowd(each) else [each.service] for each in alike)
+        what = f"{_are([name for names in named for name in names])} {troubles.STATES[worst.type]}"
+        tone: Tone = "bad" if worst.severity is api.Severity.CRITICAL else "warn"
+        return tone, f"{what}, with {words.count(len(firing), 'open incident')}."
     if stale:
         return "warn", "Cannot tell whether anything is wrong: the analyzer is behind."
     if names := in_state(ServiceState.FIRING) + in_state(ServiceState.SPIKING):
@@ -55,6 +59,10 @@ def _worst(
     if not in_state(ServiceState.HEALTHY):
         return "info", "Traces are arriving, and tailwatch is learning what is normal."
     return "good", "All is well: latency is normal."
+
+
+def _rank(incident: api.Incident) -> tuple[int, int]:
+    return list(api.Severity).index(incident.severity), list(troubles.STATES).index(incident.type)
 
 
 def _are(names: list[str]) -> str:

@@ -7,10 +7,10 @@ from dash import dcc, html
 from dash.development.base_component import Component
 
 from tailwatch import api
-from tailwatch_dashboard import links, words
+from tailwatch_dashboard import links, troubles, words
+from tailwatch_dashboard.pages.incident.account import state_pill
 from tailwatch_dashboard.widgets import (
     incident_link,
-    incident_pill,
     muted,
     span_cell,
     table,
@@ -22,6 +22,7 @@ MOST_CARDS = 4
 
 
 def open_incidents(incidents: Sequence[api.Incident], now: datetime) -> list[Component]:
+    incidents = sorted(incidents, key=lambda each: list(api.Severity).index(each.severity))
     drawn = [_card(incident, now) for incident in incidents[:MOST_CARDS]]
     if rest := incidents[MOST_CARDS:]:
         others = [dcc.Link(other.service, href=links.incident(other.id)) for other in rest]
@@ -36,7 +37,7 @@ def resolved_incidents(incidents: Sequence[api.Incident], now: datetime) -> Comp
         (
             time_cell(incident.started_at, now),
             span_cell(incident.started_at, incident.ended_at),
-            two_lines(incident.service, incident.explanation.summary),
+            two_lines(incident.service, incident.summary),
             incident_link(incident.id),
         )
         for incident in incidents
@@ -47,11 +48,15 @@ def resolved_incidents(incidents: Sequence[api.Incident], now: datetime) -> Comp
 def _card(incident: api.Incident, now: datetime) -> Component:
     # Nothing here counts seconds: a link that is redrawn under the pointer can lose a click.
     facts = [f"Incident {incident.id}", f"Since {words.when(incident.started_at, now)}"]
+    if incident.acknowledged_by:
+        facts.append(f"Acknowledged by {incident.acknowledged_by}")
+    if incident.silence:
+        facts.append(f"Silenced until {words.when(incident.silence.ends_at, now)}")
     if pattern := incident.pattern:
         facts.append(f"Pattern: {pattern.name}, {words.seen(pattern)}")
     text = [
-        html.Div([incident_pill(incident), html.Strong(words.symptom(incident))], className="row"),
-        html.P(incident.explanation.summary),
+        html.Div([state_pill(incident), html.Strong(troubles.title(incident))], className="row"),
+        html.P(incident.summary),
         html.P([html.Span(fact) for fact in facts], className="facts"),
     ]
     return dcc.Link(
