@@ -101,6 +101,7 @@ TABLES = {
         "Pod metrics\n\n"
         + rows.assign(cpu_pct=rows["cpu_pct"].map("{}%".format)).to_csv(index=False)
     ),
+    "capitals": lambda rows: rows.to_csv(index=False).upper(),
     "services alone": lambda rows: rows.drop(columns="instance").to_csv(index=False),
     "pods alone": lambda rows: (
         rows.drop(columns="service")

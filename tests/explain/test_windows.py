@@ -1,5 +1,6 @@
 """Explanations of stored windows."""
 
+import itertools
 import json
 
 import numpy as np
@@ -175,3 +176,19 @@ def test_a_small_slow_route_is_explained(tmp_path):
     found = ask(rig, 60)
     assert found.causes[0].stage == "postprocess"
     assert {each.route for each in found.examples} == {"/small"}
+
+
+def test_a_rare_tail_is_explained(tmp_path):
+    rig, number = Rig(tmp_path), itertools.count()
+
+    def trace(at_ms):
+        is_slow = at_ms > 60_000 and next(number) % 250 == 0
+        ms = rig.jitter(900 if is_slow else 8)
+        root = span("/predict", at_ms, ms + 1, attributes={"cold": bool(is_slow)})
+        return [root, span("features", at_ms, ms, root)]
+
+    rig.play(120, trace, rate=100)
+    found = ask(rig, 60)
+    assert found.causes[0].stage == "features"
+    assert [(each.attribute, each.condition) for each in found.attributes] == [("cold", "is true")]
+    assert min(each.duration_ms for each in found.examples) > 500

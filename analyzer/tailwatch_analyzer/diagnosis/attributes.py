@@ -69,7 +69,8 @@ def distinctions(chosen: pd.DataFrame, others: pd.DataFrame) -> list[Distinction
     both = pd.concat([chosen, others], ignore_index=True)
     is_chosen = np.arange(len(both)) < len(chosen)
     rows = _Rows(is_chosen, *(both.pop(name).to_numpy(float) for name in NO_ATTRIBUTES))
-    candidates, tests = [], 0
+    candidates: list[_Candidate] = []
+    tests = 0
     for name, column in both.items():
         if _NAMES_A_TIME.search(str(name)) and not _NAMES_A_SETTING.search(str(name)):
             continue

@@ -5,6 +5,7 @@ from tailwatch.conventions import Stage
 from tailwatch_analyzer.diagnosis.breakdown import MOST_EXAMPLES, replica_changes, stage_changes
 from tailwatch_analyzer.diagnosis.causes import find_causes
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
+from tailwatch_analyzer.diagnosis.tails import rare_tail
 from tailwatch_analyzer.moments import at_ns
 from tailwatch_analyzer.percentiles import latency_of
 from tailwatch_analyzer.wording import percent
@@ -12,9 +13,11 @@ from tailwatch_analyzer.wording import percent
 
 def explain(scene: Scene) -> Explanation:
     causes = find_causes(scene)
+    if tail := None if causes else rare_tail(scene):
+        causes = [tail.cause]
     service = causes[0].service if causes else scene.services[0]
     requests = scene.requests.where(service=service)
-    stages, examples = stage_changes(requests)
+    stages, examples = stage_changes(tail.requests if tail else requests)
     if causes and causes[0].stage is Stage.NETWORK:
         examples = _slow_calls(scene.links, service, examples) or examples
     return Explanation(

@@ -53,7 +53,7 @@ def movers(readings: Contrast, onset_ns: int, end_ns: int) -> list[Mover]:
     rows = rows[rows["name"].isin(names)].sort_values(["calm", "time_ns"], ascending=[False, True])
     seconds = ((rows["time_ns"] - onset_ns) / NS_PER_S).to_numpy(float)
     values, calm = rows["value"].to_numpy(float), rows["calm"].to_numpy(bool)
-    series: dict[tuple[str, ...], NDArray[np.intp]] = rows.groupby(SERIES).indices  # type: ignore[assignment]
+    series: dict[tuple[str, ...], NDArray[np.intp]] = rows.groupby(SERIES).indices
     pasts: dict[tuple[str, ...], list[NDArray[np.intp]]] = {}
     for key, at in series.items():
         pasts.setdefault(key[:-1], []).append(at[calm[at]])
@@ -121,7 +121,7 @@ def _move(
         return None
 
     centred = before - normal
-    likeness = max(centred[1:] @ centred[:-1] / (len(before) * spread**2), 0)
+    likeness = max(float(centred[1:] @ centred[:-1]) / (len(before) * spread**2), 0)
     samples = max(len(before) * (1 - likeness) / (1 + likeness), LEAST_READINGS)
     lead_s: float | None = None
     if not is_new and steps_s[cut - 1] <= 3 * step_s + 2 * BLUR_S:

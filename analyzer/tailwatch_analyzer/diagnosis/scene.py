@@ -16,7 +16,8 @@ class Contrast:
     def where(self, **equal: str) -> "Contrast":
         def matching(rows: pd.DataFrame) -> pd.DataFrame:
             for column, value in equal.items():
-                rows = rows[rows[column] == value]
+                is_equal = rows[column] == value
+                rows = rows if is_equal.all() else rows[is_equal]
             return rows
 
         return self.map(matching)

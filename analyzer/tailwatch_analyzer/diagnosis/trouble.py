@@ -40,7 +40,7 @@ def troubles(cells: Contrast) -> list[Trouble]:
     totals = cells.during.groupby(ROUTE[:2])["weight"].sum().to_dict()
     groups = cells.during.groupby(ROUTE).indices
     found = []
-    for (environment, service, route), at in groups.items():  # type: ignore[misc]
+    for (environment, service, route), at in groups.items():
         past = of_route.get((environment, service, route), of_service.get((environment, service)))
         if past is not None and during[at, 2].sum() >= LEAST_SAMPLES:
             share = during[at, 1].sum() / totals[environment, service]

@@ -6,21 +6,20 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 
 from tailwatch.api import Explanation
 from tailwatch.config import Config
-from tailwatch.conventions import full_name
 from tailwatch.errors import UserError
 from tailwatch_analyzer.diagnosis.resources import SPARSE_REACH_NS
 from tailwatch_analyzer.gathering import Normal
 from tailwatch_analyzer.requests.follower import Follower
 from tailwatch_analyzer.windows import checked, explained_between, explained_worst
+from tailwatch_cli.explaining.places import placed
 from tailwatch_cli.terminal import printable
-from tailwatch_collector.files.gauges import PLACES, read_gauges
+from tailwatch_collector.files.gauges import read_gauges
 from tailwatch_collector.files.sniffing import is_table, names_traces
-from tailwatch_collector.files.source import BadFile, Options, Source
+from tailwatch_collector.files.source import BadFile, Options, Source, shown
 from tailwatch_collector.files.staging import Staging
 from tailwatch_store.folder import Folder
 from tailwatch_store.queries import Telemetry, Window
@@ -81,15 +80,21 @@ class _Files:
     def add_metrics(self, path: Path, traced: list[Telemetry]) -> None:
         with self._reading(path) as source:
             if not (path.is_file() and is_table(source)):
-                return self._stage(source, self.telemetry)
+                self._stage(source, self.telemetry)
+                return
             if not (parts := list(read_gauges(source))):
                 raise BadFile("it holds no readings. Give it a column of numbers for each metric.")
             replicas = pa.concat_tables(map(origins, traced)).to_pandas().drop_duplicates()
-            rows = _placed(pa.concat_tables(parts).to_pandas(), replicas)
+            rows, strangers = placed(pa.concat_tables(parts).to_pandas(), replicas)
             if rows.empty:
                 raise BadFile(
                     "none of its rows names a service, an instance or a host that the spans name. "
                     "Give it such a column, with the names of the spans."
+                )
+            if strangers:
+                source.note(
+                    f"Left out: {len(strangers):,} places that the spans do not name, such as "
+                    f"{shown(strangers[0])}."
                 )
             rows = rows.assign(type="gauge", attributes="{}", resource="{}")
             _append(self.telemetry.metrics, pa.Table.from_pandas(rows, preserve_index=False))
@@ -116,28 +121,3 @@ def _append(table: Table, rows: pa.Table) -> None:
     seq = table.position() + 1
     others = rows.select([name for name in rows.column_names if name != "seq"])
     table.append(others.append_column("seq", pa.repeat(seq, len(rows))), seq)
-
-
-def _placed(readings: pd.DataFrame, replicas: pd.DataFrame) -> pd.DataFrame:
-    """Each reading, with the origin of every replica that fits what its table says of it."""
-    replicas = replicas.assign(
-        full=list(map(full_name, replicas["namespace"], replicas["service"]))
-    ).reset_index(drop=True)
-    places = readings[list(PLACES)].fillna("")
-    readings = readings.drop(columns=list(PLACES))
-    parts = []
-    for place, at in places.groupby(list(PLACES)).indices.items():
-        said = dict(zip(PLACES, place, strict=True))  # type: ignore[arg-type]
-        fit = replicas
-        if said["service"]:
-            fit = fit[(fit["service"] == said["service"]) | (fit["full"] == said["service"])]
-        for role in ("environment", "namespace"):
-            fit = fit[fit[role].isin([said[role], ""])] if said[role] else fit
-        if name := said["instance"] or said["pod"] or said["host"]:
-            is_named = fit[["instance", "pod", "host"]].eq(name).any(axis=1)
-            # Spans that name no replica leave the service as all there is to go by.
-            fit = fit[is_named | ((fit["instance"] == "") & bool(said["service"]))]
-        elif not said["service"] and fit["service"].nunique() > 1:
-            continue
-        parts += [readings.iloc[at].assign(**each) for each in fit[list(PLACES)].to_dict("records")]
-    return pd.concat(parts) if parts else readings[:0]

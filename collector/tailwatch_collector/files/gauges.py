@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tailwatch.conventions import Metric
-from tailwatch_collector.files.cells import Cells, Sheet
+from tailwatch_collector.files.cells import NO_TEXT, Cells, Sheet
 from tailwatch_collector.files.layout import ROLES, Column, Layout, column_of, find_layout
 from tailwatch_collector.files.numbers import Numbers
 from tailwatch_collector.files.sheets import HEADER_WITHIN_LINES, open_csv, open_parquet
-from tailwatch_collector.files.source import BadFile, Source
+from tailwatch_collector.files.source import BadFile, Source, shown
 from tailwatch_collector.files.times import Times
 
 PLACES = ("environment", "namespace", "service", "instance", "host", "pod")
@@ -114,6 +114,8 @@ class _Readings(Numbers):
             return np.asarray(raw.to_numpy(zero_copy_only=False))
         is_number = pc.match_substring_regex(raw, _NUMBER)
         if (pc.mean(is_number).as_py() or 0) < 0.5:
+            if raw.null_count < len(raw):
+                self._sheet.source.note(f"Column {shown(self._column.header)} holds no metric.")
             return np.full(len(cells), np.nan)
         digits = pc.replace_substring_regex(raw, r"[\s\x{a0}\x{202f}'\x{2019}]", "")
         return self._values(
@@ -127,4 +129,5 @@ class _Readings(Numbers):
             bare = cells.raw("duration").cast(pa.float64(), safe=False)
         else:
             bare = pc.replace_substring_regex(cells.text("duration"), r"[\s\x{a0}\x{202f}]*%$", "")
+            bare = pc.if_else(pc.match_substring_regex(bare, r"(?i)^[-+]?inf"), NO_TEXT, bare)
         return replace(cells, arrays={self._column.index: bare})

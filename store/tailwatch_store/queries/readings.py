@@ -144,7 +144,8 @@ def other_series(
                     WHEN last >= lag(last) OVER own
                     THEN (last - lag(last) OVER own) / (time_ns - lag(time_ns) OVER own) * 1e9
                END AS value
-        FROM steps WINDOW own AS (PARTITION BY hash(name, place, attributes, sender) ORDER BY time_ns)
+        FROM steps
+        WINDOW own AS (PARTITION BY hash(name, place, attributes, sender) ORDER BY time_ns)
         QUALIFY isfinite(value)
         """,
         step_ns=step_ns,

@@ -11,8 +11,8 @@ from tailwatch_store.queries import Telemetry, Window, within
 from tailwatch_store.schema import ORIGIN, REQUESTS
 from tailwatch_store.table import Table
 
-MOST_ROWS = 60_000  # Shared among the services, though each may have...
-LEAST_EACH, MOST_EACH = 1000, 20_000  # ...between so many.
+MOST_ROWS = 30_000  # Shared among the services, though each may have...
+LEAST_EACH, MOST_EACH = 1000, 10_000  # ...between so many.
 LEAST_ALIKE = 50
 
 _OUTSIDE = """NOT EXISTS (
@@ -44,7 +44,8 @@ def sample(
             SELECT *, hash({service}, {kind}, floor(log2(greatest({ms}, 0.25)))) AS alike
             FROM {table.spec.name}
             WHERE end_ns BETWEEN $from_ns AND $to_ns AND environment = $environment
-              AND {service} IN (SELECT unnest($services::TEXT[])) AND {_OUTSIDE if without else "true"}
+              AND {service} IN (SELECT unnest($services::TEXT[]))
+              AND {_OUTSIDE if without else "true"}
         ),
         strides AS (
             SELECT alike, ceil(least(
