@@ -58,14 +58,14 @@ def slo(
 def _row(status: "api.SloStatus", objective: "api.Objective") -> list[object]:
     budget = objective.budget
     rates = (f"{burn.window}: {burn.rate:.1f}" for burn in budget.burns if burn.rate is not None)
-    left = "-" if budget.left_ratio is None else f"{budget.left_ratio:,.0%}"
+    period = f"{objective.period_days:g}d"
     return [
         status.service + (status.environment and f" ({status.environment})"),
         objective.title,
         f"{objective.limit_ms:,.10g} ms",
         round(budget.requests),
         round(budget.bad),
-        f"{left} of {objective.period_days:g}d",
+        "-" if budget.left_ratio is None else f"{budget.left_ratio:,.0%} of {period}",
         ", ".join(rates) or "-",
         budget.state.replace("_", " "),
     ]

@@ -106,7 +106,7 @@ def _budgets(objectives: Sequence[api.Objective]) -> list[Component]:
     """The most troubled objective, with a few of the others in small print."""
     if not objectives:
         return [html.Small("no SLO")]
-    worst, *others = sorted(objectives, key=lambda each: each.budget.trouble)
+    worst, *others = sorted(objectives, key=lambda o: (not o.budget.requests, o.budget.trouble))
     tone, note = BUDGETS[worst.budget.state]
     first = ", ".join(filter(None, [_left(worst.budget), note]))
     lines = two_lines(first, _promise(worst), tone)
