@@ -3,6 +3,7 @@
 import argparse
 import json
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -34,6 +35,7 @@ def main() -> None:
         parser.error(f"{options.keep} exists. Name a new folder for --keep.")
     if options.replay and not (options.replay / TRUTH).is_file():
         parser.error(f"{options.replay} has no {TRUTH}. Name a folder that --keep has made.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # /tmp may be in memory, where faults of the disk cannot bite.
     with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="tailwatch-matrix-") as scratch:
         folder = (options.keep or Path(scratch)).resolve()
@@ -79,4 +81,4 @@ def _replay(folder, options, record):
             if each["service"] not in left_out and each["start_s"] < record["end_s"]
         ]
     kept = options.replay / DATA
-    record["pages"] = replay(kept, folder / DATA, left_out, record["end_s"], options.step_s)
+    record["pages"] = replay(kept, folder / DATA, record, left_out, options.step_s)

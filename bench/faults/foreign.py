@@ -66,5 +66,5 @@ def served(name, folder, otlp, seed):
 
 
 def tied(*command, **options):
-    """Run a command that gets SIGTERM when this process ends, even by `kill -9`."""
-    return running("setpriv", "--pdeathsig", "TERM", *command, stdin=DEVNULL, **options)
+    """Run a command that is killed when this process ends, even by `kill -9`."""
+    return running("setpriv", "--pdeathsig", "KILL", *command, stdin=DEVNULL, **options)

@@ -5,6 +5,7 @@ class Pages:
     def __init__(self, get):
         self._get = get
         self._first = {}
+        self._latest_s = {}
 
     def incidents(self, **query):
         reply = self._get("/api/v1/incidents", params={"limit": 1000} | query)
@@ -15,6 +16,10 @@ class Pages:
         for incident in self.incidents(limit=8):
             if incident["paged_at"] and incident["id"] not in self._first:
                 self._first[incident["id"]] = {"paged_s": now_s, "first": _verdict(incident)}
+                self._latest_s[incident["service"]] = now_s
+
+    def since(self, service, from_s):
+        return self._latest_s.get(service, 0) >= from_s
 
     def final(self):
         return [

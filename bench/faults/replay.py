@@ -13,16 +13,19 @@ import pyarrow.parquet as pq
 from starlette.responses import Response
 
 from bench.faults.pages import Pages
+from bench.faults.score import LATE_S
 from tailwatch.config import Config
 from tailwatch.conventions import NS_PER_S
-from tailwatch_analyzer.analyzer import CHECK_EVERY_S, ROLL_UP_EVERY_S, Analyzer
+from tailwatch_analyzer.analyzer import CHECK_EVERY_S, Analyzer
 from tailwatch_analyzer.api.app import create_app
 from tailwatch_store.control.database import Control
 from tailwatch_store.folder import Folder
 from tailwatch_store.queries import Telemetry
 
 STORING_S = 0.2  # About how long after its newest row a commit could be read.
-MERGE_EVERY_S = 8
+UPKEEP_EVERY_S = 20
+STRIDE_S = 4
+QUICKEST_S = 2  # No page comes sooner after its fault.
 
 
 class Tape:
@@ -44,7 +47,7 @@ class Tape:
         self._played = upto
 
 
-def replay(kept, fresh, left_out, until_s, step_s):
+def replay(kept, fresh, record, left_out, step_s):
     """The pages that today's analyzer sends. `left_out` names services to do without."""
     stored = Telemetry(Folder(kept))
     spans, metrics = Tape(stored.spans, left_out), Tape(stored.metrics, left_out)
@@ -60,18 +63,28 @@ def replay(kept, fresh, left_out, until_s, step_s):
         app = httpx.ASGITransport(create_app(analyzer, Response()))
         http = httpx.AsyncClient(transport=app, base_url="http://127.0.0.1")
         pages = Pages(lambda path, params: asyncio.run(http.get(path, params=params)))
-        while (now_s := now_s + step_s) < until_s:
+        while (last_s := now_s) < record["end_s"]:
+            now_s += _stride_s(record["trials"], pages, now_s, step_s)
             metrics.play(telemetry.metrics, now_s)
             spans.play(telemetry.spans, now_s)
             analyzer.analyze()
-            if now_s % CHECK_EVERY_S < step_s:
+            if last_s // CHECK_EVERY_S < now_s // CHECK_EVERY_S:
                 analyzer.check()
             if changes != (changes := analyzer.control.changes):
                 pages.note(now_s)
-            if now_s % MERGE_EVERY_S < step_s:
+            if last_s // UPKEEP_EVERY_S < now_s // UPKEEP_EVERY_S:
                 for table in telemetry.tables.values():
                     table.maintain()
-            if now_s % ROLL_UP_EVERY_S < step_s:
                 for rollup in telemetry.rollups:
                     rollup.feed()
         return pages.final()
+
+
+def _stride_s(trials, pages, now_s, step_s):
+    """Nearly all of the cost is by the step, so they are short only while a page is awaited."""
+    awaited_s = [
+        each["start_s"] + QUICKEST_S - now_s
+        for each in trials
+        if now_s < each["end_s"] + LATE_S and not pages.since(each["service"], each["start_s"])
+    ]
+    return max(step_s, min([STRIDE_S, *awaited_s]))

@@ -73,7 +73,8 @@ def test_the_agent_samples_and_relays_and_outlives_the_collector(tmp_path):
                 centre.otlp_url, mixed, headers={"authorization": f"Bearer {SECRET}"}
             )
             assert otlp.post(url, mixed).content == direct.content != b""
-            assert otlp.post(url, otlp.traces(otlp.span("by json")), json=True).is_success
+            named = otlp.traces(otlp.span("by json"), host="its own")
+            assert otlp.post(url, named, json=True).is_success
             assert export(otlp.traces(otlp.span("by grpc")).SerializeToString()) == b""
             assert otlp.post(url, otlp.traces(otlp.span("x" * 200_000))).status_code == 413
             kept = (
@@ -83,6 +84,8 @@ def test_the_agent_samples_and_relays_and_outlives_the_collector(tmp_path):
             assert wait_for(lambda: sql(kept), 90, 1) == [{"host": "edge-1", "environment": "prod"}]
             names = sql("SELECT name FROM spans ORDER BY name")
             assert [row["name"] for row in names] == ["by grpc", "by http", "by json"]
+            hosts = sql("SELECT name, host FROM spans WHERE name <> 'by http' ORDER BY name")
+            assert [row["host"] for row in hosts] == ["edge-1", "its own"]
         agent.terminate()
         assert agent.wait(30) == 0
     assert SECRET not in log.read_text()

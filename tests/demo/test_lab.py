@@ -16,7 +16,6 @@ import pytest
 from tailwatch.conventions import Metric
 from tailwatch_cli.demo import culprits
 from tailwatch_cli.demo.faults import Impossible, at_work
-from tailwatch_cli.demo.lab.caller import Oddity
 from tailwatch_cli.demo.lab.kinds import FAULTS
 from tailwatch_cli.demo.lab.service import Costs, Profile, served
 from tailwatch_cli.demo.lab.trial import inflicted
@@ -47,7 +46,11 @@ def condition(service):
         "policy": policy,
         "versions": state.loaded_versions,
         "replicas": [
-            (os.sched_getaffinity(pid), Path(f"/proc/{pid}/cgroup").read_text())
+            (
+                os.sched_getaffinity(pid),
+                psutil.Process(pid).nice(),
+                Path(f"/proc/{pid}/cgroup").read_text(),
+            )
             for pid in service.pids().values()
         ],
         "knobs": json.loads((service.home / "knobs.json").read_text()),
@@ -91,9 +94,7 @@ def test_a_fault_of_a_process_shows_in_its_gauges(service, name, metric):
     if name == "memory.pressure" and home.fstype == "tmpfs":
         pytest.skip("the temporary folder is in memory, so its pages cannot be evicted")
     pid = service.pids()[min(service.pids())]
-    with tried(service, name), pytest.MonkeyPatch.context() as patch:
-        if name == "cpu.limit":  # This model otherwise needs too little CPU to meet a quota.
-            patch.setattr(service.caller, "oddity", Oddity(1, path_ms=5))
+    with tried(service, name):
         assert gauge_rises(pid, metric) > 0
     assert psutil.Process(pid).status() != psutil.STATUS_STOPPED
     assert not list(culprits.CGROUPS.glob(f"tailwatch-{os.getpid()}-*"))

@@ -21,6 +21,7 @@ from pathlib import Path
 
 STREAM_BYTES = 128 << 20  # Far more than any cache.
 CGROUPS = Path("/sys/fs/cgroup/cpu")
+STEP_BACK = 15  # In niceness: a thirtieth of the weight.
 MOST_SHARES = 262_144
 PROCESS_MADVISE, MADV_PAGEOUT = (
     440,
@@ -36,40 +37,44 @@ def rounds(gap_s: float = 0) -> Iterator[None]:
 
 
 @contextmanager
-def confined(pids: list[int], cores: set[int]) -> Iterator[None]:
-    def move(pid: int, to: set[int]) -> None:
+def confined(pids: list[int], cores: set[int], niceness: int = 0) -> Iterator[None]:
+    def move(pid: int, to: set[int], priority: int) -> None:
         with suppress(ProcessLookupError, FileNotFoundError):
-            for thread in Path(f"/proc/{pid}/task").iterdir():
-                os.sched_setaffinity(int(thread.name), to)
+            for thread in (int(each.name) for each in Path(f"/proc/{pid}/task").iterdir()):
+                os.sched_setaffinity(thread, to)
+                os.setpriority(os.PRIO_PROCESS, thread, priority)
 
     with ExitStack() as undo:
         for pid in pids:
-            undo.callback(move, pid, os.sched_getaffinity(pid))
-            move(pid, cores)
+            usual = os.getpriority(os.PRIO_PROCESS, pid)
+            undo.callback(move, pid, os.sched_getaffinity(pid), usual)
+            move(pid, cores, usual + niceness)
         yield
 
 
 def crowd(pid: int, rivals: int, apart: bool) -> None:
     """Confine a process to one core, and put busy loops there.
 
-    Linux can share CPU by session. Unless they are `apart`, the rivals use up the share of their
-    owner's, which matters once other sessions want the CPU too.
+    Linux can share CPU by session. Rivals that are `apart` have one each, and drive all else off
+    the core. Otherwise they and their victim step back, so that all else can still use it.
     """
+    niceness = 0 if apart or not _can_undo_niceness() else STEP_BACK
     core, leader = max(os.sched_getaffinity(pid)), os.getpid()
-    os.sched_setaffinity(0, {core})
     with ExitStack() as undo:
         for _ in range(rivals):
             if not (rival := os.fork()):
                 try:
                     if apart:
                         os.setsid()
+                    os.nice(niceness)
+                    os.sched_setaffinity(0, {core})
                     while os.getppid() == leader:
                         sum(range(100_000))
                 finally:
                     os._exit(0)
             undo.callback(os.waitpid, rival, 0)
             undo.callback(os.kill, rival, signal.SIGKILL)
-        with confined([pid], {core}):
+        with confined([pid], {core}, niceness):
             for _ in rounds(60):
                 pass
 
@@ -84,7 +89,10 @@ def pause(pid: int, paused_s: float, running_s: float) -> None:
 
 
 def quota(pids: list[int], quota_us: int, period_us: int) -> None:
-    """Hold processes to a CPU quota, in a cgroup (version 1) that is made for them."""
+    """Share a CPU quota with processes, in a new cgroup (version 1), and use it up early.
+
+    A quota that is merely near what they need would slow them either not at all or without end.
+    """
 
     def move(pid: int, to: Path) -> None:
         with suppress(ProcessLookupError):
@@ -97,12 +105,12 @@ def quota(pids: list[int], quota_us: int, period_us: int) -> None:
         (group / "cpu.shares").write_text(str(MOST_SHARES))  # Only the quota holds them back.
         (group / "cpu.cfs_period_us").write_text(str(period_us))
         (group / "cpu.cfs_quota_us").write_text(str(quota_us))
-        for pid in pids:
+        for pid in (*pids, os.getpid()):
             undo.callback(move, pid, _cgroup_of(pid))
             move(pid, group)
         undo.callback((group / "cpu.cfs_quota_us").write_text, "-1")
-        for _ in rounds(60):
-            pass
+        for _ in rounds():
+            sum(range(10_000))
 
 
 def stream(pids: list[int], busy_ratio: float) -> None:
@@ -165,6 +173,17 @@ def flood(folder: str, writers: int, size_bytes: int) -> None:
         threading.Thread(target=write, args=(file,), daemon=True).start()
     for _ in rounds(60):
         pass
+
+
+def _can_undo_niceness() -> bool:
+    """Root in a container often cannot."""
+    usual = os.nice(0)
+    try:
+        os.nice(-1)
+    except PermissionError:
+        return False
+    os.setpriority(os.PRIO_PROCESS, 0, usual)
+    return True
 
 
 def _cgroup_of(pid: int) -> Path:

@@ -3,13 +3,10 @@
 A fault's strength is about how many times slower it makes the requests that it hits.
 """
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
-
-import psutil
 
 from tailwatch.conventions import Stage
 from tailwatch_cli.demo import culprits
@@ -22,9 +19,9 @@ UNKNOWN = "unknown"
 STRENGTHS = {"low": 4, "medium": 10, "high": 30}
 # Extra work hits only as many requests as this many cores can carry, or on a small machine every
 # such fault would be CPU contention too.
-SPARE_CORES = 0.6
+SPARE_CORES = 0.45
 SCORES_PER_MS = 16_000  # About how many are encoded and sent.
-MEASURE_S = 2
+QUOTA_CORES = 0.3
 PAGES_PER_MS = 16  # About how many are read back from disk, one at a time.
 
 Active = AbstractContextManager[object]
@@ -69,23 +66,12 @@ class Fault:
 
 
 def _crowd(blow: Blow) -> Active:
-    """In the victim's own session, each rival weighs as much as it does, whatever else runs."""
-    return at_work(culprits.crowd, blow.pid, round(14 + 2 * blow.strength), False)
+    return at_work(culprits.crowd, blow.pid, round(6 + 1.2 * blow.strength), False)
 
 
 def _quota(blow: Blow) -> Active:
-    """The replicas use it up early in a period, and wait for the next."""
-    pids, period_us = blow.pids, 10_000 + round(1000 * blow.ms)
-    before_s = _cpu_s(pids)
-    time.sleep(MEASURE_S)
-    cores = (_cpu_s(pids) - before_s) / MEASURE_S
-    # With larger batches a service can do with less than it uses. Without, it would drown.
-    cores *= 1.7 / blow.strength**0.3 if blow.service.profile.batch_size > 1 else 1.5
-    return at_work(culprits.quota, pids, max(1000, round(period_us * cores)), period_us)
-
-
-def _cpu_s(pids: list[int]) -> float:
-    return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+    period_us = round(1000 * min(1000, 2 * blow.ms))
+    return at_work(culprits.quota, blow.pids, round(QUOTA_CORES * period_us), period_us)
 
 
 def _stream(blow: Blow) -> Active:
@@ -94,7 +80,7 @@ def _stream(blow: Blow) -> Active:
 
 def _reclaim(blow: Blow) -> Active:
     size_bytes = round(blow.work_ms * PAGES_PER_MS) << 12
-    gap_s = max(0.02, blow.ms / 1000)
+    gap_s = max(0.02, blow.ms / 1000) * (1 if blow.service.profile.batch_size > 1 else 2)
     return at_work(culprits.reclaim, blow.pids, workload.WEIGHTS, size_bytes, gap_s)
 
 
@@ -178,7 +164,8 @@ def _deploy(blow: Blow) -> Active:
 
 def _unlisted(profile: Profile, stage: Stage, knob: str) -> Fault:
     def cause(blow: Blow) -> Active:
-        return blow.service.knobs(**{knob: blow.work_ms}, ratio=blow.ratio if "work" in knob else 1)
+        can_bear_it = "sleep" in knob and blow.service.profile.batch_size > 1
+        return blow.service.knobs(**{knob: blow.work_ms}, ratio=1 if can_bear_it else blow.ratio)
 
     return Fault(profile, cause, stage, (UNKNOWN,))
 
