@@ -120,7 +120,7 @@ def _scopes(incident: api.Incident) -> dict[str, tuple[str, dict[str, Any]]]:
     if troubles.is_crowd(incident):
         return {"service": (f"Any service that falls silent{where}", place | of_type)}
     service = place | {"service": incident.service}
-    scopes = {
+    scopes: dict[str, tuple[str, dict[str, Any]]] = {
         "service": (f"All of {incident.service}{where}", service),
         "type": (f"Only its {incident.type} incidents", service | of_type),
     }
