@@ -207,10 +207,13 @@ class Case:
         return standout(marked, column)
 
     def stages_of(self, rows: Mask) -> frozenset[Stage]:
-        """The stages in which these requests have most of the rise."""
+        """The stages in which these requests have most of the rise, and others far less."""
         rises = (self.rises * (self.weights * self.counted)[:, None]).clip(min=0)
-        mostly = rises[rows].sum(axis=0) > rises.sum(axis=0) / 2
-        return frozenset(stage for stage, most in zip(STAGES, mostly, strict=True) if most)
+        own, others = rises[rows].sum(axis=0), rises[~rows].sum(axis=0)
+        theirs = own > others
+        if (~rows).sum() >= LEAST_ROWS:
+            theirs &= own * self.weights[~rows].sum() > 2 * others * self.weights[rows].sum()
+        return frozenset(stage for stage, is_so in zip(STAGES, theirs, strict=True) if is_so)
 
     def _times(self, stages: Collection[Stage]) -> Numbers:
         """How many times its route's usual p90 each request took in these stages."""

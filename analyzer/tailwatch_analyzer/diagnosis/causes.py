@@ -14,7 +14,7 @@ import numpy as np
 from tailwatch.api import Cause
 from tailwatch.conventions import Stage
 from tailwatch_analyzer.diagnosis.case import WORK, Case
-from tailwatch_analyzer.diagnosis.checks import BUSIER, OTHERWISE, SLOWER, Check
+from tailwatch_analyzer.diagnosis.checks import BUSIER, OTHERWISE, QUEUEING, SLOWER, Check
 from tailwatch_analyzer.diagnosis.checks.errors import failures
 from tailwatch_analyzer.diagnosis.describing import describe
 from tailwatch_analyzer.diagnosis.evidence import Finding
@@ -24,10 +24,14 @@ from tailwatch_analyzer.diagnosis.suspects import Suspect, rank_suspects
 from tailwatch_analyzer.diagnosis.traffic import Traffic
 from tailwatch_analyzer.diagnosis.views import requests_of, views_of, without_quick_failures
 
-LEAST_SCORE = 0.1  # About 10% slower, which healthy services do by themselves.
-RIVAL_SHARE = 0.3  # A lesser cause is listed if it has this share of the best one's score.
-MOST_CAUSES = 3
+LEAST_SCORE = 0.15  # About 15% slower, which healthy services do by themselves.
+RIVAL_SHARE = 0.3  # A lesser cause is listed if it has this share of the best one's score...
+PROVEN_SCORE = 0.4  # ...or has evidence of its own, and would alone make requests 50% slower.
+MOST_CAUSES, MOST_SUSPECTS = 3, 4
+# A service whose hardware bears out its slowness outranks one that is only somewhat slower.
+BORNE_OUT, HARDWARE = 1.5, ("cpu.", "memory.", "gpu.", "disk.", "lock.")
 SHEDDING_SCORE = 0.7  # A service that is twice as slow may well be failing for that reason.
+HOLDING = WORK | {Stage.SERIALIZE}  # Time in these keeps other requests waiting.
 
 
 class Claim(NamedTuple):
@@ -38,26 +42,25 @@ class Claim(NamedTuple):
 def find_causes(scene: Scene) -> list[Cause]:
     """Those worth listing, best first. None means that it cannot be told."""
     timed = without_quick_failures(scene)
-    suspects = rank_suspects(timed)[:MOST_CAUSES]
+    suspects = rank_suspects(timed)[:MOST_SUSPECTS]
     bar = max(LEAST_SCORE, suspects[0].score * RIVAL_SHARE) if suspects else LEAST_SCORE
     causes = [
         cause
         for suspect in suspects
         if suspect.score >= bar
-        for cause in _causes_in(scene, timed, suspect)
-        if cause.score >= bar
+        for cause in _causes_in(scene, timed, suspect, bar)
     ]
-    causes.sort(key=lambda cause: -cause.score)
+    strained = {cause.service for cause in causes if cause.kind.startswith(HARDWARE)}
+    causes.sort(key=lambda cause: -cause.score * (BORNE_OUT if cause.service in strained else 1))
     del causes[MOST_CAUSES:]
-    for failing in failures(scene)[:MOST_CAUSES]:
-        # Requests that are shed or time out are an effect of what makes the others slow.
-        slow = max((each.score for each in causes if each.kind != Kind.ERRORS), default=0)
-        score = min(failing.score, slow) if slow >= SHEDDING_SCORE else max(failing.score, slow * 2)
-        causes.append(failing.model_copy(update={"score": score}))
-    return sorted(causes, key=lambda cause: -cause.score)
+    failing = sorted(failures(scene), key=lambda cause: -cause.score)[:MOST_CAUSES]
+    # Requests that are shed or time out are an effect of what makes the others slow.
+    if causes and causes[0].score >= SHEDDING_SCORE:
+        return causes + failing
+    return failing + causes
 
 
-def _causes_in(scene: Scene, timed: Scene, suspect: Suspect) -> list[Cause]:
+def _causes_in(scene: Scene, timed: Scene, suspect: Suspect, bar: float) -> list[Cause]:
     traffic = Traffic(requests_of(scene, suspect))
     best: dict[tuple[Kind, bool], tuple[float, Case, Claim]] = {}
     for view in views_of(requests_of(timed, suspect), suspect):
@@ -74,7 +77,7 @@ def _causes_in(scene: Scene, timed: Scene, suspect: Suspect) -> list[Cause]:
     return [
         describe(case, *claim, score * scale)
         for score, case, claim in best.values()
-        if score * scale >= RIVAL_SHARE * suspect.score
+        if score * scale >= (min(bar, PROVEN_SCORE) if claim.finding.evidence else bar)
     ]
 
 
@@ -106,16 +109,11 @@ def _claims(case: Case) -> list[Claim]:
     def left() -> frozenset[Stage]:
         return (case.grown | case.slower).difference(*(claim.stages for claim in claims))
 
-    def with_its_queue(claim: Claim) -> Claim:
-        return claim._replace(stages=claim.stages | queue) if claim.stages & WORK else claim
-
-    if unexplained := left() & case.slower & WORK:
-        # A slow link may account for the service's own time too, so that is asked first.
-        claims += _in_turn(case, OTHERWISE, left() - queue)
-        if unexplained := unexplained & left():
-            claims.append(Claim(Finding(Kind.UNKNOWN, unexplained, ""), unexplained))
-    claims = [with_its_queue(claim) for claim in claims]
     claims += _in_turn(case, OTHERWISE, left())
+    if unexplained := left() & case.slower & WORK:
+        claims.append(Claim(Finding(Kind.UNKNOWN, unexplained, ""), unexplained))
+    claims = [c._replace(stages=c.stages | queue) if c.stages & HOLDING else c for c in claims]
+    claims += _in_turn(case, QUEUEING, left())
     # Work that grew only because its batches did goes with the queue that filled them.
     batched = left() & WORK
     claims = [c._replace(stages=c.stages | batched) if c.stages & queue else c for c in claims]
@@ -135,4 +133,5 @@ def _in_turn(case: Case, checks: tuple[Check, ...], stages: frozenset[Stage]) ->
 
 
 def _factor(case: Case, claim: Claim) -> float:
-    return claim.finding.factor or case.slowdown(WORK if claim.stages & WORK else claim.stages)
+    stages = WORK | (claim.stages & HOLDING) if claim.stages & HOLDING else claim.stages
+    return claim.finding.factor or case.slowdown(stages)

@@ -14,7 +14,9 @@ from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 
 # A gauge that is read once a minute shows a spike only afterwards.
 SPARSE_REACH_NS = 90 * NS_PER_S
+SPARSE_NS = 30 * NS_PER_S
 DENSE_READINGS = 3
+RANGE_READINGS = 10  # Fewer normal readings show a level, but no range.
 
 
 class Label(NamedTuple):
@@ -35,6 +37,7 @@ LABELS = {
     Metric.CONTAINER_CPU: Label("CPU use against its limit"),
     Metric.CONTAINER_THROTTLED: Label("CPU throttling"),
     Metric.HOST_CPU: Label("CPU use"),
+    Metric.HOST_RUN_QUEUE: Label("the number of tasks that wait for a core", ""),
     Metric.HOST_STEAL: Label("CPU time taken by the hypervisor"),
     Metric.HOST_CPU_PRESSURE: Label("time in which a task waited for a core"),
     Metric.HOST_MEMORY: Label("memory use"),
@@ -56,7 +59,7 @@ LABELS = {
 # These are 0 between stalls, so a median would miss them.
 INTERMITTENT = frozenset({
     *(Metric.REPLICA_RUN_QUEUE, Metric.REPLICA_LOCK_WAIT, Metric.REPLICA_DISK_WAIT),
-    *(Metric.REPLICA_STOPPED, Metric.REPLICA_MAJOR_FAULTS, Metric.CONTAINER_THROTTLED),
+    *(Metric.REPLICA_STOPPED, Metric.CONTAINER_THROTTLED),
     *(Metric.GPU_THROTTLED, Metric.REPLICA_CPU),
 })  # fmt: skip
 
@@ -120,17 +123,20 @@ class Gauges:
         now = self.rows.during.iloc[self._during[metric]]
         past = self.rows.normal.iloc[self._normal.get(metric, [])]
         values, past_values = now["value"].to_numpy(float), past["value"].to_numpy(float)
-        inside, served = now["time_ns"].to_numpy() <= self._end_ns, now["replicas"].to_numpy()
+        times_ns, served = now["time_ns"].to_numpy(), now["replicas"].to_numpy()
         pasts = past.groupby(["place", "device"]).indices
         middle = np.mean if metric in INTERMITTENT else np.median
         found = []
         for line, at in now.groupby(["place", "device"]).indices.items():
-            during = values[at][inside[at]]
-            dense = len(during) >= DENSE_READINGS
-            level = middle(during) if dense else values[at][: len(during) + 1].max()
+            during = values[at][times_ns[at] <= self._end_ns]
+            if len(during) >= DENSE_READINGS and np.median(np.diff(times_ns[at])) < SPARSE_NS:
+                level = middle(during)
+            else:
+                level = np.quantile(values[at][: len(during) + 1], 0.75, method="higher")
             # A new pod has no past of its own, but its predecessors had one.
             before = past_values[pasts[line]] if line in pasts else past_values
-            usual = np.percentile(before, [50, 10, 90]) if len(before) else [np.nan] * 3
+            which = [50, 10, 90] if len(before) >= RANGE_READINGS else [50] * 3
+            usual = np.percentile(before, which) if len(before) else [np.nan] * 3
             place, device = line
             figures = map(float, (level, *usual))
             found.append(

@@ -13,7 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from tailwatch_analyzer.diagnosis.likeness import Numbers
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 
 DOUBT = 3  # A rise seen in n samples counts n / (n + DOUBT).
@@ -87,38 +89,47 @@ def rises(
 
     Its kind is its key and `finer`; failing that its key; failing that, the typical key.
     """
-    rows = rows.map(lambda frame: frame[frame[column].notna()])
+    wanted = [*keys, *filter(None, [finer]), "weight", column]
     normal, during = (
-        frame[[*keys, *filter(None, [finer]), "weight"]].assign(level=np.log1p(frame[column]))
-        for frame in (rows.normal, rows.during)
+        frame.loc[frame[column].notna(), wanted] for frame in (rows.normal, rows.during)
     )
     if normal.empty or during.empty:
         return {}
-    typical = _levels(normal, keys).median()
-    for frame in (normal, during):
-        expected = frame.join(_levels(normal, keys), on=keys)["expected"].fillna(typical)
-        if finer:
-            exact = frame.join(_levels(normal, [*keys, finer]), on=[*keys, finer])["expected"]
-            expected = exact.fillna(expected)
-        frame["excess"] = frame["level"] - expected
+    both = pd.concat([normal, during], ignore_index=True)
+    is_normal = np.arange(len(both)) < len(normal)
+    level, weight = np.log1p(both[column].to_numpy(float)), both["weight"].to_numpy(float)
 
-    usual_tails = {key: _tail(group) for key, group in normal.groupby(keys)}
+    def usual(cell: NDArray[np.intp]) -> Numbers:
+        """The normal level of each cell, or NaN."""
+        sums, totals = (np.bincount(cell, each * is_normal) for each in (level * weight, weight))
+        levels: Numbers = sums / np.where(totals > 0, totals, np.nan)
+        return levels
+
+    groups = both.groupby(keys, dropna=False).indices
+    key = np.zeros(len(both), np.intp)
+    for number, at in enumerate(groups.values()):
+        key[at] = number
+    of_keys = usual(key)
+    expected = np.nan_to_num(of_keys, nan=np.nanmedian(of_keys))[key]
+    if finer:
+        codes = both[finer].factorize(use_na_sentinel=False)[0]
+        cell = pd.factorize(key * (codes.max() + 1) + codes)[0]
+        exact = usual(cell)[cell]
+        expected = np.where(np.isnan(exact), expected, exact)
+    excess = level - expected
+
     found = {}
-    for key, group in during.groupby(keys):
-        mean = float(np.average(group["excess"], weights=group["weight"]))
-        tail = TAIL_CREDIT * (_tail(group) - usual_tails.get(key, np.nan))
-        found[key] = float(np.nanmax([mean, tail, 0])) * len(group) / (len(group) + DOUBT)
+    for name, at in groups.items():
+        before, now = at[is_normal[at]], at[~is_normal[at]]
+        if len(now):
+            mean = np.average(excess[now], weights=weight[now])
+            tail = _tail(excess[now], weight[now]) - _tail(excess[before], weight[before])
+            rise = float(np.nanmax([mean, TAIL_CREDIT * tail, 0])) * len(now) / (len(now) + DOUBT)
+            found[name if isinstance(name, tuple) else (name,)] = rise
     return found
 
 
-def _levels(normal: pd.DataFrame, keys: list[str]) -> pd.Series:
-    weighted = normal.assign(level=normal["level"] * normal["weight"])
-    sums = weighted.groupby(keys)[["level", "weight"]].sum()
-    return (sums["level"] / sums["weight"]).rename("expected")
-
-
-def _tail(rows: pd.DataFrame) -> float:
-    if len(rows) < TAIL_SAMPLES:
+def _tail(excess: Numbers, weights: Numbers) -> float:
+    if len(excess) < TAIL_SAMPLES:
         return np.nan
-    excess, weights = rows["excess"].to_numpy(), rows["weight"].to_numpy()
     return float(np.quantile(excess, 1 - TAIL_SHARE / 2, weights=weights, method="inverted_cdf"))

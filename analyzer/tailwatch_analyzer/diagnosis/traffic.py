@@ -46,7 +46,8 @@ class Traffic:
     def growth(self) -> float:
         """How many times more requests arrive. 1 while that is within the normal range."""
         usual, high, now = self._rates
-        return now / usual if now > max(high, GROWN * usual) else 1
+        chance = 1 + 4 / np.sqrt(len(self.requests.during))
+        return now / usual if now > max(high, GROWN * usual, chance * usual) else 1
 
     @property
     def evidence(self) -> Evidence:
@@ -55,7 +56,8 @@ class Traffic:
     @cached_property
     def answered(self) -> Contrast:
         """Those that ran: lately before the spike, and in it."""
-        ran = self.requests.map(lambda rows: rows[~rows["failed"]])
+        columns = ["instance", "host", "start_ns", "end_ns", "weight"]
+        ran = self.requests.map(lambda rows: rows.loc[~rows["failed"], columns])
         normal = ran.normal
         ends_ns = np.sort(normal["end_ns"].to_numpy())
         if len(ends_ns):

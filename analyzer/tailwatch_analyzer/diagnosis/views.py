@@ -22,6 +22,7 @@ OPTIONAL_TEXTS = ("model_version", "cache_result")
 # Where a wait for another service is likeliest to have been counted.
 CALLING = (Stage.OTHER, Stage.FEATURES, Stage.MODEL, *Stage)
 BEFORE_A_TOKEN = (Stage.ROUTING, Stage.QUEUE, Stage.FEATURES, Stage.PREPROCESS)
+ENOUGH_NORMAL = 8000  # More would only cost time.
 TOKEN_RISE = 0.1  # Token times that rose by less are not worth a look of their own.
 
 
@@ -61,7 +62,10 @@ def without_quick_failures(scene: Scene) -> Scene:
 def requests_of(scene: Scene, suspect: Suspect) -> Contrast:
     """With stand-ins for a side that has none, so that the gauges and links can still be read."""
     rows = completed(scene.requests.where(service=suspect.service))
-    normal, during = rows.normal.assign(measured=True), rows.during
+    normal, during = rows.normal, rows.during
+    step = len(normal) // ENOUGH_NORMAL + 1
+    normal = normal.iloc[np.argsort(normal["start_ns"].to_numpy())[::step]]
+    normal = normal.assign(weight=normal["weight"] * step, measured=True)
     if during.empty:  # It is suspected for its calls alone.
         nothing = dict.fromkeys([*TIMES, "start_ns", "end_ns"], 0)
         names = dict.fromkeys(["route", "instance", "host", "trace_id"], "")

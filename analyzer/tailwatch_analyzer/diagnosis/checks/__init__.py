@@ -25,7 +25,7 @@ SLOWER: tuple[Check, ...] = (
     hardware.memory_bandwidth,
     load.batch_wait,
     stalls.pauses,
-    hardware.cpu_saturation,
+    hardware.crowded_host,
     stalls.model_path,
     calls.untraced_dependency,
 )
@@ -41,4 +41,7 @@ BUSIER: tuple[Check, ...] = (
 )
 
 # What a stage's growth means when nothing above accounts for it.
-OTHERWISE: tuple[Check, ...] = (calls.network_delay, calls.serialization, load.saturation)
+OTHERWISE: tuple[Check, ...] = (calls.network_delay, calls.serialization)
+
+# What a queue means when nothing has made the replicas slower or busier.
+QUEUEING: tuple[Check, ...] = (load.saturation,)

@@ -1,15 +1,16 @@
 """What was not there before: a version, or a replica that has just started."""
 
 import numpy as np
+import pandas as pd
 
 from tailwatch.conventions import NS_PER_S, Metric, Stage
 from tailwatch_analyzer.diagnosis.case import EVERY_STAGE, LEAST_ROWS, WORK, Case, Mask, total
-from tailwatch_analyzer.diagnosis.evidence import GROWN, Finding, figure, quantile
+from tailwatch_analyzer.diagnosis.evidence import GROWN, Finding, figure, most_telling, quantile
 from tailwatch_analyzer.diagnosis.kinds import Kind
-from tailwatch_analyzer.wording import milliseconds
+from tailwatch_analyzer.diagnosis.scene import Contrast
 
 YOUNG_S = 60
-SERVING = EVERY_STAGE - {Stage.QUEUE}
+WARM_AFTER = 30  # Requests of the usual speed.
 
 
 def new_version(case: Case) -> Finding | None:
@@ -44,18 +45,12 @@ def new_version(case: Case) -> Finding | None:
     ):
         return None
     old = past[older].mode().iloc[0]
-    times = [
-        figure(f"Median {case.view.name} in version {name}", None, ms, "ms", len(rows))
-        for name, rows in ((version, case.during[own]), (old, case.normal[past == old]))
-        for ms in [quantile(rows, "time_ms")]
-    ]
-    share = np.average(own, weights=case.weights)
+    rows = Contrast(case.normal[past == old], case.during[own])
+    took = most_telling(rows, "time_ms", f"{case.view.name} in version {version}, against {old}")
+    share = float(np.average(own, weights=case.weights))
     served = figure(f"Requests on version {version}", share - gains[version], share, "%", len(own))
-    fact = (
-        f"version {version} serves {share:.0%} of requests and takes "
-        f"{milliseconds(times[0].during)}, where {old} took {milliseconds(times[1].during)}"
-    )
-    return Finding(Kind.DEPLOY_VERSION, stages, fact, [*times, served])
+    fact = f"version {version} has taken over {share:.0%} of requests from version {old}"
+    return Finding(Kind.DEPLOY_VERSION, stages, fact, [took, served])
 
 
 def cold_start(case: Case) -> Finding | None:
@@ -70,10 +65,12 @@ def cold_start(case: Case) -> Finding | None:
     ratios = (1 + total(case.actual_ms, timed)) / (1 + total(case.like_ms, timed))
     by_age = np.log(ratios[young][np.argsort(age_s.to_numpy()[young])])
     first, _, last = (part.mean() if len(part) else np.nan for part in np.array_split(by_age, 3))
-    warming = first - last >= max(np.log(GROWN), first / 4)
+    chance = 3 * by_age.std() * np.sqrt(6 / len(by_age))
+    warming = first - last >= max(np.log(GROWN), first / 4, chance)
     peers = ~young & (case.during["instance"] != "").to_numpy()
     apart = peers.sum() >= LEAST_ROWS and np.log(ratios[peers]).mean() < by_age.mean() / 2
-    if not warming and (not apart or new_version(case)):
+    # A new version starts cold too. It is to blame if it stays slow.
+    if not (warming or apart) or (last >= np.log(GROWN) and new_version(case)):
         return None
     oldest_s = float(age_s[young & case.slow_in(stages)].max())
     if np.isnan(oldest_s):
@@ -94,12 +91,20 @@ def _births_ns(case: Case) -> dict[str, float]:
     if began_ns - calm_ns < YOUNG_S * NS_PER_S:
         firsts_ns = case.during.groupby("instance")["start_ns"].min()
         born_ns |= firsts_ns.drop(case.normal["instance"].unique(), errors="ignore").items()
-    ages = case.gauges.rows.during
+    ages = pd.concat([case.gauges.rows.normal, case.gauges.rows.during])
     ages = ages[(ages["name"] == Metric.REPLICA_AGE) & (ages["time_ns"] <= case.scene.end_ns)]
-    for last in ages.drop_duplicates("place", keep="last").to_dict("records"):
-        name, started_ns = last["place"], last["time_ns"] - last["value"] * NS_PER_S
-        served = case.normal["end_ns"][case.normal["instance"] == name]
-        # One that was quick since it started has been warm.
-        if (served > started_ns).sum() < LEAST_ROWS:
-            born_ns[name] = started_ns
+    quick = case.normal[["instance", "end_ns"]][
+        case.normal["time_ms"] <= quantile(case.normal, "time_ms", 75)
+    ]
+    for name, own in ages.groupby("place"):
+        starts_ns = own["time_ns"] - own["value"] * NS_PER_S
+        # The process before it may have served under the same name while it loaded.
+        before_ns = own["time_ns"][starts_ns < starts_ns.iloc[-1] - 2 * NS_PER_S]
+        since_ns = max([starts_ns.iloc[-1], *before_ns.tail(1)])
+        # One that has been quick since then was warm.
+        if (
+            since_ns > began_ns - YOUNG_S * NS_PER_S
+            and ((quick["instance"] == name) & (quick["end_ns"] > since_ns)).sum() < WARM_AFTER
+        ):
+            born_ns[str(name)] = since_ns
     return born_ns

@@ -45,20 +45,26 @@ def cpu_contention(case: Case) -> Finding | None:
             return found(Kind.CPU_CONTENTION, COMPUTING, waiting)
         # A busier replica waits more too. What counts is the wait for each second that it runs.
         factor = (1 + waiting.during / ran[0].during) / (1 + waiting.normal / ran[0].normal)
-        if factor >= GROWN:
+        # Where it also computes for longer, the larger part decides.
+        if factor >= GROWN and not (factor**2 < case.slowdown(WORK) and burns_cpu(case)):
             return found(Kind.CPU_CONTENTION, COMPUTING, waiting, *ran, factor=factor)
     stolen = case.gauges.risen(Metric.HOST_STEAL, by=0.15, to=0.2)
     return found(Kind.CPU_CONTENTION, COMPUTING, stolen) if stolen else None
 
 
-def cpu_saturation(case: Case) -> Finding | None:
-    if case.gauges.all(Metric.REPLICA_RUN_QUEUE) or case.traffic.growth > 1:
+def crowded_host(case: Case) -> Finding | None:
+    """Contention if tasks are seen to wait for cores. Saturation if they are only all in use."""
+    gauges = case.gauges
+    if gauges.all(Metric.REPLICA_RUN_QUEUE) or case.traffic.growth > 1:
         return None
-    full = case.gauges.risen(Metric.HOST_CPU, by=0.25, to=FULL)
-    stalled = case.gauges.risen(Metric.HOST_CPU_PRESSURE, by=0.25)
-    if not case.slower & COMPUTING or not (readings := list(filter(None, [full, stalled]))):
+    full = gauges.risen(Metric.HOST_CPU, by=0.25, to=FULL)
+    stalled = gauges.risen(Metric.HOST_CPU_PRESSURE, by=0.25)
+    queued = gauges.risen(Metric.HOST_RUN_QUEUE, by=1)
+    queued = queued if queued and queued.during >= 2 * queued.normal else None
+    if not case.slower & COMPUTING or not (readings := list(filter(None, [stalled, queued, full]))):
         return None
-    return found(Kind.CPU_SATURATION if full else Kind.CPU_CONTENTION, COMPUTING, *readings)
+    kind = Kind.CPU_CONTENTION if stalled or queued else Kind.CPU_SATURATION
+    return found(kind, COMPUTING, *readings)
 
 
 def memory_pressure(case: Case) -> Finding | None:

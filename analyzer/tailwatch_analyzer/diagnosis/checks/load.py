@@ -59,9 +59,11 @@ def fewer_replicas(case: Case) -> Finding | None:
     before, during = case.traffic.answered.normal, case.traffic.answered.during
     # One that leaves still finishes what it has.
     since_ns = during["start_ns"].quantile(0.5)
-    late = during[during["start_ns"] >= since_ns]
-    had = before["instance"].nunique()
-    has = len({*late["instance"], *(_standing_by(case, since_ns) & set(before["instance"]))})
+    late = during["instance"][during["start_ns"] >= since_ns]
+    earlier, serving = set(before["instance"].unique()), set(late.unique())
+    if len(serving) < len(earlier):
+        serving |= earlier & _standing_by(case, since_ns)
+    had, has = len(earlier), len(serving)
     if not 0 < has < had or len(late) < ENOUGH_FOR_EACH * had:
         return None
     if not (stages := _crowded(case, case.traffic.per_s / has)):
@@ -79,8 +81,7 @@ def hot_replica(case: Case) -> Finding | None:
     for column in ("host", "instance"):
         usual, shares = _shares(before, column), _shares(during, column)
         name, share = str(shares.idxmax()), float(shares.max())
-        own = during[during[column] == name]
-        replicas = own["instance"].nunique()
+        replicas = during["instance"][during[column] == name].nunique()
         # A replica that always had too much is hot too, once that makes it the slow one.
         fair = min(usual.get(name, 1), replicas / max(before["instance"].nunique(), replicas))
         beyond_chance = share - fair > 3 * np.sqrt(fair * (1 - fair) / len(during))
@@ -148,13 +149,14 @@ def _larger(case: Case, column: str) -> Evidence | None:
 def _crowded(case: Case, per_s: float) -> frozenset[Stage]:
     """The stages in which requests may have waited, at this rate for each replica."""
     own_ms = total(case.usual_ms, EVERY_STAGE - {Stage.QUEUE, Stage.FEATURES})
-    if per_s * case.mean(own_ms) / 1000 < COULD_QUEUE:
-        return frozenset()
+    load = per_s * float(case.mean(own_ms)) / 1000
     hidden = EVERY_STAGE - {Stage.FEATURES}
     # Many servers report no queue. Where the batch is not reported either, as with an LLM's
-    # continuous batching, a fuller one looks like a slower model.
+    # continuous batching, a fuller one looks like a slower model. That takes more to believe.
     if case.shares[Stage.QUEUE] < 0.25:
-        return hidden
+        return hidden if load >= 2 * COULD_QUEUE else frozenset()
+    if load < COULD_QUEUE:
+        return frozenset()
     batched = case.during["batch_size"].notna().any()
     return hidden - {Stage.NETWORK} - (case.slower & WORK if batched else set())
 

@@ -1,12 +1,13 @@
 """Slowness that strikes some requests and spares others: pauses, and a slow path in the model."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
 from tailwatch.conventions import NS_PER_MS, Metric, Stage
 from tailwatch_analyzer.diagnosis.case import (
-    EVERY_STAGE,
+    COMPUTING,
     LEAST_ROWS,
     STAGES,
     WORK,
@@ -37,7 +38,7 @@ def stopped(case: Case) -> Finding | None:
     if not reading:
         return None
     stalls, struck = _stalls(case)
-    stages = case.stages_of(struck) if stalls else EVERY_STAGE - {Stage.FEATURES}
+    stages = case.stages_of(struck) | {Stage.QUEUE} if stalls else COMPUTING
     return found(Kind.PROCESS_PAUSE, stages, reading, factor=case.whole_slowdown)
 
 
@@ -51,17 +52,20 @@ def pauses(case: Case) -> Finding | None:
     stages = case.stages_of(struck) & case.grown
     if not stalls or not stages or (struck & case.slow_in(stages)).sum() < LEAST_VICTIMS:
         return None
-    in_work = max(sum(each.stage is stage for each in stalls) for stage in (*WORK, Stage.FEATURES))
-    if in_work > 0.75 * len(stalls) and sum(each.deaf for each in stalls) < len(stalls) / 2:
-        return None
+    stage, count = Counter(each.stage for each in stalls).most_common(1)[0]
+    if stage is not Stage.QUEUE and count > 0.75 * len(stalls):
+        # Where one stage is most of a request, a pause would strike there too.
+        is_most = total(case.usual_ms, {stage}).sum() > case.usual_ms.sum() / 2
+        if not is_most or sum(each.deaf for each in stalls) < len(stalls) / 2:
+            return None
     lengths_ms = [each.length_ms for each in stalls]
     length = figure("Median length of a pause", None, np.median(lengths_ms), "ms", len(stalls))
-    count = figure("Pauses", None, len(stalls), "", len(case.during))
+    counted = figure("Pauses", None, len(stalls), "", len(case.during))
     times = "once" if len(stalls) == 1 else f"{len(stalls)} times"
     fact = (
         f"it stood still {times} in {span_s(case.during):.0f} s, for {milliseconds(length.during)}"
     )
-    return Finding(Kind.PROCESS_PAUSE, stages, fact, [length, count], case.whole_slowdown)
+    return Finding(Kind.PROCESS_PAUSE, stages, fact, [length, counted], case.whole_slowdown)
 
 
 def model_path(case: Case) -> Finding | None:
@@ -100,6 +104,7 @@ def _stalls(case: Case) -> tuple[list[Stall], Mask]:
     origin_ns = case.during["start_ns"].min()
     times_ms = (case.during[["start_ns", "end_ns"]].to_numpy() - origin_ns) / NS_PER_MS
     lost_ms = case.actual_ms - case.like_ms
+    lost_ms[:, STAGES.index(Stage.QUEUE)] = 0  # It may have queued behind the stall before.
     usual_ms = case.like_ms.sum(axis=1)
     for rows in case.during.groupby("instance").indices.values():
         rows = rows[np.argsort(times_ms[rows, 1])]
@@ -118,6 +123,8 @@ def _stalls(case: Case) -> tuple[list[Stall], Mask]:
             )
             expected = len(rows) * length_ms / (ends[-1] - arrivals[0])
             deaf = inside[0] == inside[1] and expected >= MISSED / 2
-            stalls.append(Stall(length_ms, STAGES[lost_ms[rows[at]].argmax()], bool(deaf)))
+            own_ms = lost_ms[rows[at]]
+            stage = STAGES[own_ms.argmax()] if own_ms.max() >= length_ms / 2 else Stage.QUEUE
+            stalls.append(Stall(length_ms, stage, bool(deaf)))
             struck[rows[at : np.searchsorted(ends, ends[at] + length_ms, "right")]] = True
     return stalls, struck
