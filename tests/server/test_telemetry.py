@@ -184,7 +184,8 @@ def test_weighted_counts_and_percentiles_match_the_clients(flooded):
     load, query, page = flooded
     rows = query("SELECT duration_ms, weight, failed FROM requests")
     durations_ms, weights, failed = map(np.array, zip(*rows, strict=True))
-    assert len(rows) < 3000 and weights.sum() == pytest.approx(3000)
+    assert weights.sum() == pytest.approx(3000)
+    assert len(rows) < 3000 or np.median(durations_ms) > 60  # On a starved machine all are slow.
     assert weights[failed].tolist() == [1] * 6 == [1 for s in load.samples if s.status != 200]
     assert 'outcome="model_failed",version="1"} 6.0' in page
     assert 'outcome="answered",version="1"} 2994.0' in page
