@@ -65,12 +65,13 @@ class Ledger:
         self.minutes_from_s = 0
         self._slos, self._telemetry = slos, telemetry
         self._longest_s = max((slo.period_days for slo in slos), default=0) * DAY_S
+        self._measures = sorted({"duration", *(slo.measure for slo in slos)})
         self._services = Services()
         self._seqs: dict[str, int] = {}
         self._read_s: float | None = None
 
     def catch_up(self, now_s: float) -> None:
-        record = Record(self._telemetry)
+        record = Record(self._telemetry, self._measures)
         from_s = max(on_the_hour(now_s - self._longest_s), 0)
         minutes_from_s = on_the_hour(now_s - MINUTES_KEPT_S)
         read_s, self._read_s = self._read_s, None  # After a fault it starts over.
@@ -90,7 +91,7 @@ class Ledger:
     def within(self, accounts: Sequence[Account], window: Window) -> list[dict[float, Counts]]:
         """Of each account and percentile, from the requests themselves."""
         found: list[dict[float, Counts]] = [{} for _ in accounts]
-        bins = Record(self._telemetry).news({}, window)
+        bins = Record(self._telemetry, self._measures).news({}, window)
         for place, percentile, tally in self._count(accounts, bins):
             found[place][percentile] = tally.total
         return found

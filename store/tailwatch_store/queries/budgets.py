@@ -45,7 +45,8 @@ class Selection(NamedTuple):
 class Record:
     """The requests and histograms that are stored at this moment, each counted once."""
 
-    def __init__(self, telemetry: Telemetry) -> None:
+    def __init__(self, telemetry: Telemetry, measures: Sequence[str] = EVERY_MEASURE) -> None:
+        self._measures = measures
         self._rollups = [(rollup, rollup.snapshot()) for rollup in telemetry.rollups]
         self._sources = {each: each.snapshot() for each in telemetry.rolled_up}
         self.seqs = {table.spec.name: own.position for table, own in self._sources.items()}
@@ -57,7 +58,7 @@ class Record:
             (rollup.source.spec.name, select, *tiers[rollup.period_ns])
             for rollup, own in self._rollups
             for select in rollup.bins(
-                own, self._sources[rollup.source], *tiers[rollup.period_ns], EVERY_MEASURE
+                own, self._sources[rollup.source], *tiers[rollup.period_ns], self._measures
             )
         )
 
@@ -71,7 +72,7 @@ class Record:
                     where = f"seq > {seq} AND end_ns BETWEEN {window.from_ns} AND {window.to_ns}"
                     yield (
                         name,
-                        as_bins(table.spec, files, MINUTE_NS, where, EVERY_MEASURE),
+                        as_bins(table.spec, files, MINUTE_NS, where, self._measures),
                         0,
                         LAST_NS,
                     )
