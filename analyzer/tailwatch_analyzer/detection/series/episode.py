@@ -13,7 +13,8 @@ FICKLE_QUIET_S = HOUR_S  # For trouble that is faint, or has come back once alre
 QUIET_SHARE = 0.25  # Of the episode's length: a lull says less the longer it has lasted.
 LONGEST_QUIET_S = 6 * HOUR_S
 DRIFT_DAYS = 2
-DRIFT_A_DAY = 0.02  # A shift that goes on growing by this much, day after day, is a drift.
+# A shift that goes on growing so is a drift. Two days could be the end of a weekend.
+GROWTH_DAYS, DRIFT_A_DAY = 3, 0.02
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Episode:
     raised_s: int
     usual_period: list[int]
     is_fickle: bool
+    lasting: str = Kind.SHIFT  # What a spike is if it lasts: a drift, if it came on top of one.
     level: float = 0.0
     usual: float = 0.0
     last_s: int = 0  # Of the latest point beyond a limit.
@@ -51,13 +53,15 @@ class Episode:
     def is_outdone(self, time_s: int, distance: float, usual: float, reach: float) -> bool:
         """Whether a point is a spike even by the standards of this episode."""
         furthest = max(self.furthest, self.furthest_before)
-        room = max(reach, LEAST_CHANGE * abs(usual + self.sign * furthest))
+        height = abs(usual + self.sign * furthest)
+        growth = abs(self.level / self.usual) if self.means and self.usual else 1
+        room = max(reach * growth, LEAST_CHANGE * height)
         return time_s - self.raised_s > SPIKE_S and distance > furthest + room
 
     def go_on(self, time_s: int, point: float, average: float, usual: float) -> None:
         """Take a point that is beyond a limit."""
         if self.kind == Kind.SPIKE and time_s - self.onset_s > SPIKE_S:
-            self.kind = Kind.SHIFT
+            self.kind = self.lasting
         if self.kind != Kind.SPIKE:
             self.level, self.usual = average, usual
         elif not self.last_s or self.sign * (point - self.level) > 0:
@@ -68,10 +72,10 @@ class Episode:
         """Take any point."""
         if (day := (time_s - self.raised_s) // DAY_S) != self.day:
             self.day, self.furthest, self.furthest_before = day, 0.0, self.furthest
-            self.means = [*self.means[-DRIFT_DAYS:], self.total / self.points]
+            self.means = [*self.means[-GROWTH_DAYS:], self.total / self.points]
             self.total, self.points = 0.0, 0
             growth = [after - before for before, after in pairwise(self.means)]
-            if len(growth) == DRIFT_DAYS and min(growth) > DRIFT_A_DAY * abs(self.usual):
+            if len(growth) == GROWTH_DAYS and min(growth) > DRIFT_A_DAY * abs(self.usual):
                 self.kind = Kind.DRIFT
         self.furthest = max(self.furthest, distance)
         self.total += flat_distance

@@ -29,6 +29,7 @@ YOUNG_MARGIN = 0.5  # More, divided by the days of history: a few days do not sh
 LEAST_CHANGE = 0.2
 LEARNED_REACH = 1.25  # What goes past a limit is learned as having gone this many reaches.
 LEARNED_SHARE = 0.1  # And at least this share of its way, lest a range near zero stay there.
+SEASON_SHARE = 1 / 12  # Of the first day.
 TREND_DAYS = 7
 TREND_STEPS = 10  # A trend is this many of the changes from one day to the next.
 WARM_UP_POINTS = 24
@@ -69,8 +70,9 @@ class Ranges:
     total: float = 0.0
     points_today: int = 0
     alerted_today: int = 0
-    # The first day cannot tell an incident from its season, so it is remembered as it really was.
+    # Hours of alerts on the first day may be its season. Then it is remembered as it really was.
     uncut: Peaks = field(default_factory=_no_peaks)
+    uncut_total: float = 0.0
 
     def start_s(self, day: int) -> int:
         return self.first_s + day * DAY_S
@@ -82,9 +84,11 @@ class Ranges:
             return
         # A day that was mostly an incident is left out, or a long one would become the normal.
         if self.points_today and (not self.days or 2 * self.alerted_today <= self.points_today):
-            peaks = self.today if self.days else self.uncut
+            peaks, total = self.today, self.total
+            if not self.days and self.alerted_today > SEASON_SHARE * self.points_today:
+                peaks, total = self.uncut, self.uncut_total
             self.days.append(self.day)
-            self.levels.append(short(self.total / self.points_today))
+            self.levels.append(short(total / self.points_today))
             self.peaks.append([None if peak is None else short(peak) for peak in peaks])
             del self.days[:-MEMORY_DAYS], self.levels[:-MEMORY_DAYS], self.peaks[:-MEMORY_DAYS]
         self.day, self.today, self.uncut, self.is_stale = day, _no_peaks(), _no_peaks(), True
@@ -101,7 +105,9 @@ class Ranges:
                     self.today[at] = self._cut(value, at, sign, peak)
         level = views.values[FLAT_POINT if has_season else POINT]
         above, below = self.reaches[:2]
-        if self.days and above and below:
+        if not self.days:
+            self.uncut_total += level
+        if above and below:
             level = min(max(level, self.usual - below), self.usual + above)
         self.total += level
         self.points += 1
@@ -137,6 +143,8 @@ class Ranges:
         self.usual = short(self.usual * ratio)
         for peaks, level in zip(self.peaks, self.levels, strict=True):
             peaks[:] = [p if p is None else short(self.usual + (p - level) * ratio) for p in peaks]
+        for each in (self.reaches, self.typical):
+            each[:] = [reach and short(reach * ratio) for reach in each]
         self.levels = [self.usual] * len(self.levels)
         self.today, self.total, self.points_today, self.alerted_today = _no_peaks(), 0.0, 0, 0
         self.is_stale = True
@@ -167,7 +175,8 @@ class Ranges:
     def _cut(self, value: float, at: int, sign: int, peak: float | None) -> float:
         # A series that has never left zero has no reach, and nothing to cut a value down to.
         most = LEARNED_REACH * (self.reaches[at] or inf)
-        most = max(most, LEARNED_SHARE * sign * (value - self.usual))
+        if self.days:  # Only then is there a typical day to cap the record.
+            most = max(most, LEARNED_SHARE * sign * (value - self.usual))
         cut = min(sign * value, sign * self.usual + most)
         return sign * (cut if peak is None else max(cut, sign * peak))
 

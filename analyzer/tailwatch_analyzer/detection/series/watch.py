@@ -178,7 +178,10 @@ class SeriesWatch:
         onset_s = course.excess_from_s[side] if is_fresh and course.excess[side] else time_s
         self._end_calm(onset_s)
         period = course.calm_period or [ranges.first_s, onset_s]
-        return Episode(sign, Kind.SPIKE, onset_s, time_s, period, is_fickle)
+        under = self._episode
+        is_drifting = under and under.sign == sign and Kind.DRIFT in (under.kind, under.lasting)
+        lasting = Kind.DRIFT if is_drifting else Kind.SHIFT
+        return Episode(sign, Kind.SPIKE, onset_s, time_s, period, is_fickle, lasting)
 
     def _sum_excess(self, time_s: int, flat: float) -> None:
         course, ranges = self._course, self._ranges
