@@ -1,4 +1,4 @@
-"""Error rates and speed of `tailwatch compare`: python -m bench.compare [TRIALS]"""
+"""Error rates and speed of `tailwatch compare`: python -m bench.compare [TRIALS [TRAFFIC...]]"""
 
 import json
 import sys
@@ -20,12 +20,12 @@ EACH = 10_000
 ASKED = api.ComparisonRequest()
 
 
-def error_rates(trials: int) -> None:
+def error_rates(trials: int, names: list[str]) -> None:
     print(f"{trials} trials of equal arms, and half as many of a candidate that is 10% slower.")
     print("'Miss': some 95% interval leaves out 0. 'Plain': the same for independent requests.")
     print(f"{'':32}  miss plain  fail  pass | found passed")
     for seed, kind in enumerate(arms.KINDS, 100):
-        for together in (True, False):
+        for together in (True, False) if kind.__name__ in names or not names else ():
             random, equal, plain = np.random.default_rng([seed, together]), [], []
             for _ in range(trials):
                 requests = kind(random, EACH, together, 1)
@@ -82,7 +82,7 @@ def speed(each: int) -> None:
 
 
 if __name__ == "__main__":
-    speed(10_000)
-    speed(1_000_000)
-    if trials := int(sys.argv[1]) if sys.argv[1:] else 400:
-        error_rates(trials)
+    if not sys.argv[2:]:
+        speed(10_000)
+        speed(1_000_000)
+    error_rates(int(sys.argv[1]) if sys.argv[1:] else 300, sys.argv[2:])

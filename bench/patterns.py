@@ -9,6 +9,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import psutil
 from sklearn.cluster import DBSCAN
 from sklearn.metrics import adjusted_rand_score
 
@@ -21,7 +22,7 @@ from tailwatch_store.control.models import Cell
 from tailwatch_store.folder import Folder
 from tests.analyzer.spikes import explanation, filed, noisy_fingerprints
 
-PLAIN_BYTES = 3 << 30  # Plain DBSCAN is stopped there.
+MOST_BYTES = 2 << 30  # A run is stopped there.
 GROUP = {"environment": "", "service": "fraud", "kind": "unknown"}
 
 
@@ -39,13 +40,8 @@ def measure(method, count: int) -> None:
     method(noisy_fingerprints(np.random.default_rng(0), 100)[0])
     before_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     points, faults = noisy_fingerprints(np.random.default_rng(0), count)
-    resource.setrlimit(resource.RLIMIT_DATA, (PLAIN_BYTES, PLAIN_BYTES))
     started_s = time.process_time()
-    try:
-        labels = method(points)
-    except MemoryError:
-        print(f"{method.__name__}, {count:,} spikes: out of memory at {PLAIN_BYTES >> 30} GB")
-        return
+    labels = method(points)
     spent_s = time.process_time() - started_s
     grown_mb = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before_kb) / 1000
     score = adjusted_rand_score(faults[faults >= 0], labels[faults >= 0])
@@ -54,6 +50,19 @@ def measure(method, count: int) -> None:
         f"adjusted Rand index {score:.3f}, {labels.max() + 1} patterns",
         flush=True,
     )
+
+
+def apart(method, count: int) -> None:
+    process = multiprocessing.get_context("fork").Process(target=measure, args=(method, count))
+    process.start()
+    watched = psutil.Process(process.pid)
+    while process.is_alive():
+        if watched.memory_info().rss > MOST_BYTES:
+            print(f"{method.__name__}, {count:,} spikes: stopped at {MOST_BYTES >> 30} GB")
+            process.kill()
+            break
+        process.join(0.1)
+    process.join()
 
 
 def stored(count: int) -> None:
@@ -108,8 +117,6 @@ def stored(count: int) -> None:
 if __name__ == "__main__":
     spikes = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
     for run in ((ours, 10_000), (ours, spikes), (plain, 10_000), (plain, 100_000)):
-        process = multiprocessing.get_context("fork").Process(target=measure, args=run)
-        process.start()
-        process.join()
+        apart(*run)
     stored(100)
     stored(spikes)

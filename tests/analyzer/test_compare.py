@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from starlette.testclient import TestClient
 
-from tailwatch import api
+from tailwatch import Client, api
 from tailwatch.errors import UserError
+from tailwatch_analyzer.api.app import create_app
 from tailwatch_analyzer.comparison.stored import compare
 from tailwatch_analyzer.comparison.verdict import judge
 from tailwatch_analyzer.moments import at_second
@@ -197,6 +199,24 @@ MISTAKES = {
 def test_mistakes(rig, message, asked):
     with pytest.raises(UserError, match=message):
         compared(rig, **asked)
+
+
+def test_versions_of_different_models_are_not_compared_unasked(tmp_path):
+    rig = Rig(tmp_path)
+
+    def trace(at_ms):
+        name, version = (("small", "1"), ("large", "7"))[rig.random.integers(2)]
+        return [span("POST", at_ms, 5, attributes={"model.name": name, "model.version": version})]
+
+    rig.play(5, trace)
+    with pytest.raises(UserError, match="Name the model"):
+        compared(rig)
+    assert compared(rig, by="model").baseline.label == "model large"
+
+
+def test_the_api_gives_the_same(rig):
+    client = Client("http://127.0.0.1", http=TestClient(create_app(rig.analyzer, None)))
+    assert client.compare(api.ComparisonRequest(service="fraud")) == compared(rig)
 
 
 def test_exit_codes(rig):

@@ -48,6 +48,13 @@ def find_arms(telemetry: Telemetry, asked: ComparisonRequest) -> tuple[arms.Scop
     )
     if baseline.rows.empty:
         raise NotFound(f"The baseline has no requests of {service}. Check its range and filters.")
+    guessed = values[0] != asked.baseline.value and column == "model_version"
+    models = (set(side.rows["model"].unique()) for side in (baseline, candidate))
+    if guessed and len(candidate.rows) and not set.intersection(*models):
+        raise UserError(
+            f"Versions {_listed(filter(None, values))} are of different models. "
+            "Name the model, or the baseline."
+        )
     return scope, baseline, candidate
 
 

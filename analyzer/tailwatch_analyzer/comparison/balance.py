@@ -11,7 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Floats, Ints = NDArray[np.float64], NDArray[np.int64]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 
 # Few and long blocks, so that they are independent even where a queue remembers for long.
 BLOCKS = 16
@@ -76,7 +77,7 @@ def balance(requests: Requests, block: Ints, stratum: Ints) -> Balanced | None:
     """None if the arms have no stratum in common."""
     shares = totals(requests.arm, stratum, requests.weight)
     shares /= shares.sum(axis=1, keepdims=True)
-    shared = shares.all(axis=0)
+    shared = shares.min(axis=0) > 0
     if not shared.any():
         return None
     kept = shared[stratum]

@@ -21,7 +21,7 @@ from tailwatch_store.control.models import Deploy
 from tailwatch_store.control.records import Records
 
 SAME_DEPLOY = timedelta(minutes=30)  # A pipeline posts at either end of a rollout.
-SAVE_EVERY_S = 10
+SAVE_EVERY_S = 60  # A change is saved at once. This is only how far each stint has got.
 
 
 class VersionWatch:
@@ -39,23 +39,23 @@ class VersionWatch:
         changed = {}
         for key, seconds in _sightings(requests).items():
             history = self._histories.setdefault(key, History())
-            stints = history.numbered
+            outline = history.outline
             for second, sightings in seconds.items():
                 history.see(second, sightings)
             self._unsaved.add(key)
-            markers = history.markers()
-            if markers != self._markers.get(key) or history.numbered != stints:
-                changed[key] = markers
-        if changed or (self._unsaved and not 0 <= now_s - self._saved_s < SAVE_EVERY_S):
+            if history.outline != outline:
+                changed[key] = history.markers()
+        is_due = not 0 <= now_s - self._saved_s < SAVE_EVERY_S
+        if saved := set(self._unsaved if is_due else changed):
             with self._control.write() as records:
                 for key, markers in changed.items():
                     _store(records, key, self._markers.get(key, {}), markers)
                     self._histories[key].forget_the_oldest()
                     self._markers[key] = self._histories[key].markers()
-                for key in self._unsaved:
-                    state = msgspec.to_builtins(self._histories[key])
-                    deploys.save_version_history(records, key, state)
-            self._unsaved, self._saved_s = set(), now_s
+                states = {key: msgspec.to_builtins(self._histories[key]) for key in saved}
+                deploys.save_version_histories(records, states)
+            self._unsaved -= saved
+            self._saved_s = now_s if is_due else self._saved_s
 
 
 def post(records: Records, new: api.NewDeploy, environment: str, at: datetime, by: str) -> Deploy:

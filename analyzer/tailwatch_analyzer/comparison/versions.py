@@ -65,6 +65,11 @@ class History(Struct):
     stints: list[Stint] = field(default_factory=list)  # By their start.
     numbered: int = 0
 
+    @property
+    def outline(self) -> list[tuple[float, bool]]:
+        """The markers change only if this does."""
+        return [(each.first_s, each.over) for each in self.stints]
+
     def see(self, second: int, sightings: Mapping[str, Sighting]) -> None:
         total = sum(each.samples for each in sightings.values())
         for version, sighting in sightings.items():

@@ -36,7 +36,8 @@ def file_spike(
     spike.trouble_s = max(
         ((spike.ended_at or spike.last_data_at) - spike.started_at).total_seconds(), 0
     )
-    spike.excess_request_s = excess_request_s(explanation, spike.trouble_s)
+    if explanation.during.requests:
+        spike.excess_request_s = excess_request_s(explanation, spike.trouble_s)
     _count(spike, 1)
 
     touched = {each for each in (left, cell) if each}

@@ -54,7 +54,8 @@ def _claims(clusters: Sequence[Sequence[Cell]]) -> list[list[int]]:
     claims: list[list[int]] = [[] for _ in clusters]
     for pattern_id in sorted(spikes, key=lambda each: (-spikes[each].total(), each)):
         own, every = own_spikes[pattern_id], spikes[pattern_id]
-        claims[max((own[at], every[at], -at) for at in every)[2] * -1].append(pattern_id)
+        *_, home = min((-own[index], -every[index], index) for index in every)
+        claims[home].append(pattern_id)
     return claims
 
 

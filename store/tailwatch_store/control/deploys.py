@@ -1,9 +1,9 @@
 """Reads of deploy markers, and the version histories behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import insert, select
 
 from tailwatch_store.control.models import Deploy, Json, VersionHistory
 from tailwatch_store.control.records import Records
@@ -33,7 +33,7 @@ def version_histories(records: Records) -> dict[ModelKey, Json]:
     return {(row.environment, row.service, row.model): row.state for row in rows}
 
 
-def save_version_history(records: Records, key: ModelKey, state: Json) -> None:
-    environment, service, model = key
-    row = VersionHistory(environment=environment, service=service, model=model, state=state)
-    records.session.merge(row)
+def save_version_histories(records: Records, states: Mapping[ModelKey, Json]) -> None:
+    columns = VersionHistory.__table__.c.keys()
+    rows = [dict(zip(columns, (*key, state), strict=True)) for key, state in states.items()]
+    records.session.execute(insert(VersionHistory).prefix_with("OR REPLACE"), rows)
