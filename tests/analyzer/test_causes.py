@@ -72,6 +72,21 @@ CASES = {
         (SLOW, GPU_FULL | {(M.GPU_PROCESSES, ""): (3, 3)}),
         "gpu.contention model",
     ),
+    "one that the driver does not count": (
+        (
+            SLOW,
+            {
+                (M.GPU, ""): (0.3, 0.8),
+                (M.GPU_PROCESSES, ""): (0, 0),
+                (M.GPU_MEMORY, ""): (0.1, 0.2),
+            },
+        ),
+        "gpu.contention model",
+    ),
+    "a thread that sleeps on its busier GPU": (
+        (BURST, GPU_ALONE | {(M.REPLICA_LOCK_WAIT, "b"): (0.4, 0.9)}),
+        "queue.overload queue",
+    ),
     "a GPU full of its own traffic": ((BURST, GPU_ALONE | POWER_CAP), "queue.overload queue"),
     "the same with no stages": ((BURST, GPU_FULL | POWER_CAP, BARE), "queue.overload other"),
     "a slower model alone on its GPU": ((SLOW, GPU_ALONE), "unknown model"),
@@ -227,6 +242,43 @@ def test_a_handful_of_requests_on_either_side_is_no_error(rows):
     for side in ("normal", "during"):
         few = replace(scene.requests, **{side: getattr(scene.requests, side)[:rows]})
         assert all(np.isfinite(each.score) for each in find_causes(replace(scene, requests=few)))
+
+
+ODDITIES = {
+    "instance": (None, "", "z"),
+    "host": (None, ""),
+    "route": (None, "/new"),
+    "trace_id": ("",),
+    "failed": (True,),
+    "weight": (1e-3, 1e6),
+    "start_ns": (0,),
+    "end_ns": (0,),
+    "batch_size": (np.nan, 0, 2**53),
+    "input_size": (np.nan, 0, 2**53),
+    "model_version": (None, "9"),
+    "cache_result": (None, "miss"),
+    **dict.fromkeys(("duration_ms", "own_time_ms", "model_ms", "queue_ms"), (0.0, 1e9)),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(15))
+def test_odd_telemetry_costs_no_page(seed):
+    random = np.random.default_rng(seed)
+
+    def spoiled(rows):
+        rows = rows[-random.choice([3, 30, 300]) :]
+        for column in random.choice([name for name in ODDITIES if name in rows], 3):
+            odd = ODDITIES[column][random.integers(len(ODDITIES[column]))]
+            kept = random.random(len(rows)) < random.choice([0, 0.5])
+            rows = rows.assign(**{column: rows[column].where(kept, odd)})
+        return rows
+
+    arguments, _ = list(CASES.values())[random.integers(len(CASES))]
+    scene = served(*arguments)
+    for cause in find_causes(replace(scene, requests=scene.requests.map(spoiled))):
+        assert np.isfinite([cause.score, *(each.during for each in cause.evidence)]).all()
+        assert "nan" not in cause.summary
 
 
 def test_every_kind_has_its_words():

@@ -18,7 +18,7 @@ from tailwatch_analyzer.diagnosis.likeness import Likeness, Numbers
 from tailwatch_analyzer.diagnosis.resources import Gauges, gauges_of
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 from tailwatch_analyzer.diagnosis.suspects import Suspect
-from tailwatch_analyzer.diagnosis.traffic import Traffic, busy, in_its_batch
+from tailwatch_analyzer.diagnosis.traffic import Traffic, busy, in_its_batch, span_s
 from tailwatch_analyzer.diagnosis.views import View
 from tailwatch_analyzer.percentiles import percentiles
 
@@ -149,10 +149,10 @@ class Case:
 
     @cached_property
     def busy_before(self) -> float:
-        lately = self.normal.index.isin(self.traffic.answered.normal.index)
-        lately |= not lately.any()
+        lately = (self.normal["end_ns"] >= self.traffic.answered.normal["end_ns"].min()).to_numpy()
+        lately = lately if lately.any() else ~lately
         work_ms = total(self.normal_ms, WORK) / self._together[: len(self.normal)]
-        return busy(self.normal[lately], work_ms[lately])
+        return busy(self.normal[lately], work_ms[lately], self.traffic.usual_per_s)
 
     @property
     def crowding(self) -> float:
@@ -170,7 +170,8 @@ class Case:
         own = np.ones(len(self.during), bool)
         if self.replica:
             own = (self.during["instance"] == self.replica.instance).to_numpy()
-        return busy(self.during, np.where(own, total(times_ms, WORK) / self.together, np.nan))
+        work_ms = np.where(own, total(times_ms, WORK) / self.together, np.nan)
+        return busy(self.during, work_ms, self.weights.sum() / span_s(self.during))
 
     @property
     def together(self) -> Numbers:

@@ -92,7 +92,7 @@ KINDS = {
         "connections.",
     ),
     Kind.REPLICA_HOT: Wording(
-        "Hot replica",
+        "Too much traffic",
         "It gets more than its share of the traffic. Route by least outstanding requests, and "
         "check sticky sessions, hash keys and long-lived connections.",
     ),

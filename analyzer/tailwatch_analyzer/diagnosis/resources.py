@@ -1,7 +1,7 @@
 """What the gauges under a service did. A gauge that is absent proves nothing."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +77,7 @@ class Reading:
     low: float  # The p10 and p90 of normal times.
     high: float
     samples: int
+    apart: bool = False  # It is of a replica, and rose far more than on any other.
 
     @property
     def rise(self) -> float:
@@ -108,7 +109,11 @@ class Gauges:
     def risen(self, metric: Metric, by: float, to: float = 0) -> Reading | None:
         """The one that rose most, of those that left their usual range by so much."""
         found = (r for r in self.all(metric) if r.rise >= by and r.during >= max(to, r.high))
-        return max(found, key=lambda reading: reading.rise, default=None)
+        most = max(found, key=lambda reading: reading.rise, default=None)
+        others = [each.rise for each in self.all(metric) if each is not most]
+        if most and others and metric.startswith("process.") and most.rise > 3 * max(others):
+            return replace(most, apart=True)
+        return most
 
     def fallen(self, metric: Metric, by_factor: float) -> Reading | None:
         found = (r for r in self.all(metric) if 0 < r.during <= min(r.normal / by_factor, r.low))

@@ -19,9 +19,10 @@ from tailwatch_analyzer.diagnosis.likeness import Numbers
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 
 DOUBT = 3  # A rise seen in n samples counts n / (n + DOUBT).
-TAIL_SHARE = 0.02  # A spike in the tail alone is lost in the mean, so the tail has its own rise...
-TAIL_SAMPLES = 250  # ...where there are enough samples to have one...
-TAIL_CREDIT = 0.25  # ...and it counts less, since tails wander more.
+# A spike in the tail alone is lost in the mean, so the tail has its own rise: that of the slowest
+# hundredth, or of the slowest three where that is more but still a tail.
+TAIL_SHARE, TAIL_SAMPLES, WIDEST_TAIL = 0.01, 3, 0.03
+TAIL_CREDIT = 0.25  # It counts less, since tails wander more.
 
 
 @dataclass(frozen=True)
@@ -123,13 +124,14 @@ def rises(
         before, now = at[is_normal[at]], at[~is_normal[at]]
         if len(now):
             mean = np.average(excess[now], weights=weight[now])
-            tail = _tail(excess[now], weight[now]) - _tail(excess[before], weight[before])
+            share = max(TAIL_SHARE, TAIL_SAMPLES / max(min(len(now), len(before)), 1))
+            tail = np.diff([_tail(excess[each], weight[each], share) for each in (before, now)])[0]
             rise = float(np.nanmax([mean, TAIL_CREDIT * tail, 0])) * len(now) / (len(now) + DOUBT)
             found[name if isinstance(name, tuple) else (name,)] = rise
     return found
 
 
-def _tail(excess: Numbers, weights: Numbers) -> float:
-    if len(excess) < TAIL_SAMPLES:
+def _tail(excess: Numbers, weights: Numbers, share: float) -> float:
+    if share > WIDEST_TAIL:
         return np.nan
-    return float(np.quantile(excess, 1 - TAIL_SHARE / 2, weights=weights, method="inverted_cdf"))
+    return float(np.quantile(excess, 1 - share, weights=weights, method="inverted_cdf"))

@@ -39,6 +39,10 @@ class Traffic:
         return usual, high, percentiles(_rates_around(during, over_s), felt, [50])[0]
 
     @property
+    def usual_per_s(self) -> float:
+        return self._rates[0]
+
+    @property
     def per_s(self) -> float:
         return self._rates[2]
 
@@ -51,7 +55,7 @@ class Traffic:
 
     @property
     def evidence(self) -> Evidence:
-        return figure("Arrival rate", self._rates[0], self.per_s, "/s", len(self.requests.during))
+        return figure("Arrival rate", self.usual_per_s, self.per_s, "/s", len(self.requests.during))
 
     @cached_property
     def answered(self) -> Contrast:
@@ -70,12 +74,13 @@ class Traffic:
         return max(self.answered.during["instance"].nunique(), 1)
 
 
-def busy(rows: pd.DataFrame, work_ms: Numbers) -> float:
+def busy(rows: pd.DataFrame, work_ms: Numbers, per_s: float) -> float:
     """Seconds of work a second on the typical request's replica. Rows with NaN are left out."""
     known = ~np.isnan(work_ms)
     replica, weights = rows["instance"].factorize()[0][known], rows["weight"].to_numpy()[known]
     work_s = np.bincount(replica, weights * work_ms[known] / 1000)
-    return float(np.average(work_s, weights=np.bincount(replica, weights))) / span_s(rows)
+    typical_s = np.average(work_s, weights=np.bincount(replica, weights))
+    return float(typical_s * per_s / rows["weight"].sum())
 
 
 def in_its_batch(rows: pd.DataFrame) -> Numbers:

@@ -15,6 +15,7 @@ from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 from tailwatch_analyzer.diagnosis.suspects import Suspect
 
 TIMES = (*COLUMNS, "duration_ms", "own_time_ms")
+NAMES = ("route", "instance", "host", "trace_id")
 SIZES = ("input_size", "output_tokens")
 # Histograms lack these.
 OPTIONAL = (*SIZES, "batch_size", "input_tokens", "first_token_ms", "per_token_ms")
@@ -40,7 +41,7 @@ class View:
 def completed(requests: Contrast) -> Contrast:
     def complete(rows: pd.DataFrame) -> pd.DataFrame:
         missing = {name: np.nan for name in (*OPTIONAL, *OPTIONAL_TEXTS) if name not in rows}
-        return rows.assign(**missing)
+        return rows.assign(**missing).fillna(dict.fromkeys(NAMES, ""))
 
     return requests.map(complete)
 
@@ -68,7 +69,7 @@ def requests_of(scene: Scene, suspect: Suspect) -> Contrast:
     normal = normal.assign(weight=normal["weight"] * step, measured=True)
     if during.empty:  # It is suspected for its calls alone.
         nothing = dict.fromkeys([*TIMES, "start_ns", "end_ns"], 0)
-        names = dict.fromkeys(["route", "instance", "host", "trace_id"], "")
+        names = dict.fromkeys(NAMES, "")
         during = pd.DataFrame([nothing | names | {"weight": 1.0, "failed": False}])
         normal, during = normal[:0], completed(Contrast(during, during)).during
     if normal.empty:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from tailwatch.api import Evidence
 from tailwatch.conventions import Metric, Stage
 from tailwatch_analyzer.diagnosis.case import EVERY_STAGE, Case
 from tailwatch_analyzer.diagnosis.evidence import (
@@ -25,25 +26,31 @@ LEAST_MISSES = 5
 def network_delay(case: Case) -> Finding | None:
     if Stage.NETWORK not in case.slower:
         return None
-    rows, column = (case.calls, "gap_ms") if case.calls else (case.view.rows, "network_ms")
-    if case.replica and not case.calls:
-        rows = Contrast(case.normal, case.during[case.focus])
     stages = {Stage.NETWORK}
     # A pod whose packets are late is as late with its database, which shows as its own time.
     if case.calls and case.suspect.link and case.suspect.link.rise >= case.view.rise / 2:
         stages.add(Stage.OTHER)
-    low, high = (
+    lost = case.gauges.risen(Metric.HOST_RETRANSMITS, by=5)
+    evidence, fact = ([lost.evidence], lost.fact) if lost else ([], "")
+    if not (spread := jitter(case)):
+        return Finding(Kind.NETWORK_DELAY, stages, fact, evidence)
+    fact = fact or "the quickest are hardly later than before"
+    return Finding(Kind.NETWORK_DELAY, stages, fact, [spread, *evidence], title="Network jitter")
+
+
+def jitter(case: Case) -> Evidence | None:
+    """A delay lifts the quickest calls as well. Jitter leaves them, and spreads the rest."""
+    rows, column = (case.calls, "gap_ms") if case.calls else (case.view.rows, "network_ms")
+    if case.replica and not case.calls:
+        rows = Contrast(case.normal, case.during[case.focus])
+    (low_before, low), (high_before, high) = (
         np.nan_to_num([quantile(side, column, each) for side in (rows.normal, rows.during)])
         for each in (10, 90)
     )
-    lost = case.gauges.risen(Metric.HOST_RETRANSMITS, by=5)
-    evidence, fact = ([lost.evidence], lost.fact) if lost else ([], "")
-    # A delay lifts the quickest calls as well. Jitter leaves them and spreads the rest.
-    if np.diff(low)[0] > np.diff(high)[0] / 3:
-        return Finding(Kind.NETWORK_DELAY, stages, fact, evidence)
-    spread = figure("Spread from p10 to p90", *(high - low), "ms", len(rows.during))  # type: ignore[call-arg]
-    fact = fact or "the quickest are hardly later than before"
-    return Finding(Kind.NETWORK_DELAY, stages, fact, [spread, *evidence], title="Network jitter")
+    if low - low_before > (high - high_before) / 3:
+        return None
+    what = "Spread of the network's time from p10 to p90"
+    return figure(what, high_before - low_before, high - low, "ms", len(rows.during))
 
 
 def cache_misses(case: Case) -> Finding | None:

@@ -88,7 +88,7 @@ def _failing(service: str, requests: Contrast) -> Cause | None:
         stage=stage,
         kind=Kind.ERRORS,
         title=f"{title} {'on one replica of' if instance else 'in'} {service}",
-        summary=f"{title} in {service}: {'; '.join(facts)}.",
+        summary=f"{title} in {service}: {', '.join(facts)}.",
         advice=advice,
         # A failure is taken to be as bad as a request that is a hundred times slower.
         score=float(np.log1p(100 * (share - np.nan_to_num(usual)))),

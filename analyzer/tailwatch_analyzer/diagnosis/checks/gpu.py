@@ -36,20 +36,27 @@ def gpu_contention(case: Case) -> Finding | None:
         return None
     gauges = case.gauges
     if newcomer := _newcomer(case):
-        use = gauges.beside(newcomer, Metric.GPU)
+        uses = gauges.beside(newcomer, Metric.GPU)
         # Under MIG there is no such reading. A process that only holds memory slows nobody.
-        if all(each.during >= FULL or each.rise >= 0.1 for each in use):
+        if all(each.during >= FULL or each.rise >= 0.1 for each in uses):
             memory = gauges.beside(newcomer, Metric.GPU_MEMORY)
-            return found(Kind.GPU_CONTENTION, stages, newcomer, *use, *memory)
-    full = gauges.risen(Metric.GPU, by=0.1, to=FULL)
-    if not full or case.traffic.growth > 1 or full.normal * case.crowding >= FULL > full.normal:
+            return found(Kind.GPU_CONTENTION, stages, newcomer, *uses, *memory)
+    if case.traffic.growth > 1:
         return None
-    # Where the driver counts processes, there must be one that is not the service's.
-    counts = gauges.beside(full, Metric.GPU_PROCESSES)
-    memory = [each for each in gauges.beside(full, Metric.GPU_MEMORY) if each.rise >= A_CONTEXT]
-    if any(0 < each.during <= each.replicas for each in counts) and not memory:
-        return None
-    return found(Kind.GPU_CONTENTION, stages, full, *counts, *memory)
+    for use in sorted(gauges.all(Metric.GPU), key=lambda each: -each.during):
+        memory = [each for each in gauges.beside(use, Metric.GPU_MEMORY) if each.rise >= A_CONTEXT]
+        # In some containers the driver counts no processes at all.
+        counts = [each for each in gauges.beside(use, Metric.GPU_PROCESSES) if each.during]
+        shared = any(each.during > each.replicas for each in counts)
+        filled = use.during >= FULL > use.normal * case.crowding and use.rise >= 0.1
+        busier = use.during - use.normal * case.crowding >= 0.25
+        if (
+            (memory and (use.during >= FULL or busier))
+            or (shared and (filled or busier))
+            or (filled and not counts)
+        ):
+            return found(Kind.GPU_CONTENTION, stages, use, *counts, *memory)
+    return None
 
 
 def kv_cache(case: Case) -> Finding | None:

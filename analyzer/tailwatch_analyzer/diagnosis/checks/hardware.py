@@ -8,6 +8,7 @@ import numpy as np
 
 from tailwatch.conventions import Metric, Stage
 from tailwatch_analyzer.diagnosis.case import COMPUTING, EVERY_STAGE, WORK, Case
+from tailwatch_analyzer.diagnosis.checks.calls import jitter
 from tailwatch_analyzer.diagnosis.evidence import GROWN, Finding
 from tailwatch_analyzer.diagnosis.kinds import Kind
 from tailwatch_analyzer.diagnosis.resources import Reading
@@ -31,7 +32,7 @@ def cpu_limit(case: Case) -> Finding | None:
         if each.during >= 0.25 and not each.rise < 0.2
     ]
     if throttled:
-        return found(Kind.CPU_LIMIT, COMPUTING, max(throttled, key=lambda each: each.during))
+        return found(Kind.CPU_LIMIT, _starved(case), max(throttled, key=lambda each: each.during))
     # A starved container is slow to take and answer calls, which looks like the network.
     used = case.gauges.risen(Metric.CONTAINER_CPU, by=0.4, to=0.6)
     stages = EVERY_STAGE - ({Stage.FEATURES} if case.slower & COMPUTING else set())
@@ -42,14 +43,14 @@ def cpu_contention(case: Case) -> Finding | None:
     if waiting := own_wait(case, Metric.REPLICA_RUN_QUEUE):
         ran = case.gauges.beside(waiting, Metric.REPLICA_CPU)
         if not ran or not ran[0].normal > 0 < ran[0].during:
-            return found(Kind.CPU_CONTENTION, COMPUTING, waiting)
+            return found(Kind.CPU_CONTENTION, _starved(case), waiting)
         # A busier replica waits more too. What counts is the wait for each second that it runs.
         factor = (1 + waiting.during / ran[0].during) / (1 + waiting.normal / ran[0].normal)
         # Where it also computes for longer, the larger part decides.
         if factor >= GROWN and not (factor**2 < case.slowdown(WORK) and burns_cpu(case)):
-            return found(Kind.CPU_CONTENTION, COMPUTING, waiting, *ran, factor=factor)
+            return found(Kind.CPU_CONTENTION, _starved(case), waiting, *ran, factor=factor)
     stolen = case.gauges.risen(Metric.HOST_STEAL, by=0.15, to=0.2)
-    return found(Kind.CPU_CONTENTION, COMPUTING, stolen) if stolen else None
+    return found(Kind.CPU_CONTENTION, _starved(case), stolen) if stolen else None
 
 
 def crowded_host(case: Case) -> Finding | None:
@@ -64,7 +65,7 @@ def crowded_host(case: Case) -> Finding | None:
     if not case.slower & COMPUTING or not (readings := list(filter(None, [stalled, queued, full]))):
         return None
     kind = Kind.CPU_CONTENTION if stalled or queued else Kind.CPU_SATURATION
-    return found(kind, COMPUTING, *readings)
+    return found(kind, _starved(case), *readings)
 
 
 def memory_pressure(case: Case) -> Finding | None:
@@ -121,16 +122,25 @@ def own_wait(case: Case, metric: Metric) -> Reading | None:
     # Waiting for a core comes with most other trouble, so it does not hide another wait.
     rivals = [each.rise for each in waits.values() if each.metric is not Metric.REPLICA_RUN_QUEUE]
     own = waits.get(metric)
-    if own and own.rise >= max([*rivals, ENOUGH_OF_THE_LOSS * _lost(case)]):
-        return own
-    return None
+    if not own or own.rise < max([*rivals, ENOUGH_OF_THE_LOSS * _lost(case)]):
+        return None
+    # Locks and disks are met in its work, so more work alone makes it wait for them more.
+    in_work = metric in (Metric.REPLICA_LOCK_WAIT, Metric.REPLICA_DISK_WAIT)
+    return None if in_work and not case.slower & COMPUTING else own
 
 
 def found(
     kind: Kind, stages: frozenset[Stage], *readings: Reading, factor: float | None = None
 ) -> Finding:
     """The first reading is the deciding one."""
-    return Finding(kind, stages, readings[0].fact, [each.evidence for each in readings], factor)
+    first, evidence = readings[0], [each.evidence for each in readings]
+    return Finding(kind, stages, first.fact, evidence, factor, first.place if first.apart else None)
+
+
+def _starved(case: Case) -> frozenset[Stage]:
+    """A process that lacks CPU is also late, now and then, to read what has come."""
+    late = Stage.NETWORK in case.slower and case.slower & WORK and not case.calls and jitter(case)
+    return COMPUTING | {Stage.NETWORK} if late else COMPUTING
 
 
 def _lost(case: Case) -> float:

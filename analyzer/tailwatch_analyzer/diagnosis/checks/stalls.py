@@ -76,6 +76,11 @@ def model_path(case: Case) -> Finding | None:
     # With no CPU reading, nothing says that the time was spent computing.
     if not burns_cpu(case):
         return None
+    # A thread spins while it waits for a GPU, which may be at another's work.
+    counts = case.gauges.all(Metric.GPU_PROCESSES)
+    alone = counts and all(0 < each.during <= each.replicas for each in counts)
+    if case.gauges.risen(Metric.GPU, by=0.1) and not alone:
+        return None
     own = np.ones_like(case.focus) if case.counted.mean() < 1 else case.focus
     slow = own & (took_ms > 2 * like_ms)
     share = float(case.mean(slow.astype(float), own))
