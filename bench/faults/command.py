@@ -44,7 +44,9 @@ def main() -> None:
         try:
             (_replay if options.replay else _run)(folder, options, record)
         except KeyboardInterrupt:
-            print("Stopped early.", file=sys.stderr)
+            if options.replay:
+                sys.exit("Stopped early.")
+            print("Stopped early. The last faults may not have had time to page.", file=sys.stderr)
         finally:
             (folder / TRUTH).write_text(json.dumps(record, indent=1))
             shutil.rmtree(folder / "models", ignore_errors=True)

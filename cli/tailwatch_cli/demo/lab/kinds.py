@@ -93,7 +93,7 @@ def _flood(blow: Blow) -> Active:
 
 
 def _pause(blow: Blow) -> Active:
-    return at_work(culprits.pause, blow.pid, blow.ms / 1000, blow.ms / 1200)
+    return at_work(culprits.pause, blow.pid, blow.ms / 600, blow.ms / 900)
 
 
 def _delay_packets(blow: Blow) -> Active:

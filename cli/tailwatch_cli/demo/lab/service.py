@@ -52,11 +52,11 @@ class Profile:
     proxied: bool = False
 
 
-COMPUTE = Profile("compute", Costs(work_ms=1.5), usual_ms=3.5)
+COMPUTE = Profile("compute", Costs(work_ms=1.5), usual_ms=5)
 DATA = Profile(
     "data",
     Costs(work_ms=0.5, weights_bytes=8 << 20, reads=14),
-    usual_ms=3.5,
+    usual_ms=4,
     store_ms=70,
     stranger_ratio=0.02,
 )
