@@ -15,7 +15,6 @@ from pydantic_core import to_json
 from tailwatch.config import Config
 from tailwatch_analyzer.analyzer import Analyzer
 from tailwatch_analyzer.api.slos import slos, suggested_slos
-from tailwatch_analyzer.slo.budgets import budgets_of
 from tailwatch_analyzer.slo.check import BudgetCheck
 from tailwatch_store.control.database import Control
 from tailwatch_store.folder import Folder
@@ -76,7 +75,7 @@ def main(data: Path) -> None:
         spent_s = cpu_s(lambda: to_json(route(analyzer)))  # noqa: B023
         print(f"GET /slos, {call}: {spent_s * 1000:,.0f} ms")
 
-    budgets = budgets_of(analyzer)
+    budgets = analyzer.budgets
     check, now_s = BudgetCheck(budgets, analyzer.control), time.time()
 
     def checks() -> None:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
@@ -24,6 +24,8 @@ from tailwatch_analyzer.alerting.watchdog import ANALYZE_JOB, Passes, Watchdog
 from tailwatch_analyzer.monitor import Monitor
 from tailwatch_analyzer.remediation.actions import Actions
 from tailwatch_analyzer.remediation.targets import Targets
+from tailwatch_analyzer.slo.budgets import Budgets
+from tailwatch_analyzer.slo.check import BudgetCheck
 from tailwatch_store.control.copies import copies
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Incident
@@ -41,6 +43,7 @@ ROLL_UP_EVERY_S = 20  # Readers add what is not yet rolled up, so this delays no
 RETAIN_EVERY_S = 5
 PAUSE_AFTER_FAULT_S = 5
 STALLED_AFTER_S = 60
+CURRENT_S = 15
 
 
 class Analyzer:
@@ -58,10 +61,14 @@ class Analyzer:
         self.watchdog = Watchdog(config, self.passes, self.faults, self.outbox, time.time())
         self.lifeline = Lifeline(self.folder, self.outbox, self.watchdog)
         self.heart = Heart(config.heartbeat, self.watchdog.is_working)
-        # Incidents are stored under these names. The monitor is made anew after a fault, so a
-        # check of its own must look it up on each call.
+        self.budgets = Budgets(config.slo, self.telemetry)
+        # Incidents are stored under these names. The monitor is made anew after a fault, so it is
+        # looked up on each call.
         checks: dict[str, Check] = {
             "tailwatch": self.lifeline.check,  # First: a dead collector accounts for all silence.
+            "silence": self._caught_up(lambda now_s, held: self.monitor.silences(now_s, held)),
+            "budget": self._caught_up(BudgetCheck(self.budgets, self.control)),
+            "drift": self._caught_up(lambda *_: self.monitor.drifts()),
         }
         self.checker = Checker(self.control, self.pager, checks, self._explain, self.faults)
         self._spoiled = False
@@ -146,6 +153,15 @@ class Analyzer:
         publish(self.folder, self.telemetry, self._copies[1])
         self._published = state
 
+    def _caught_up(self, check: Check) -> Check:
+        """While the monitor is behind, what it has not read would pass for silence or be news."""
+
+        def waiting(now_s: float, held: Mapping[str, Condition]) -> list[Condition]:
+            current = now_s - self.monitor.caught_up_s < CURRENT_S
+            return check(now_s, held) if current else list(held.values())
+
+        return waiting
+
     def _watch(self) -> None:
         self.watchdog.look(time.time())
 
@@ -158,12 +174,7 @@ class Analyzer:
     def _keep_up(self) -> None:
         telemetry = self.telemetry
         try:
-            for table in (
-                telemetry.requests,
-                telemetry.links,
-                telemetry.buckets,
-                *telemetry.rollups,
-            ):
+            for table in (telemetry.links, *telemetry.rolled_up, *telemetry.rollups):
                 table.maintain()
         finally:
             self.actions.measure(datetime.now(UTC))

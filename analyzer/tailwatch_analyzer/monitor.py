@@ -51,7 +51,8 @@ class Monitor:
             self._episodes = Episodes(self._detector.calls.connected, open_episodes(records))
             self._journal.tell_new_webhooks(records, now_s)
         self._feed = Feed(config, telemetry, self._detector.promises, self._saved_seqs, now_s)
-        self._saved_s = self._caught_up_s = now_s
+        self._saved_s = now_s
+        self.caught_up_s = 0.0
         self._progress = {episode: Progress(now_s, now_s) for episode in self._episodes.open}
         self._absorb(self._detector.drop_outdated_rules(), now_s)
 
@@ -66,7 +67,7 @@ class Monitor:
                 with self._detecting:
                     self._absorb(self._detector.observe(series, int(now_s)), now_s)
             if not self.behind:
-                self._caught_up_s = now_s
+                self.caught_up_s = now_s
             self._write(now_s, last or not 0 <= now_s - self._saved_s < SAVE_EVERY_S, last)
 
     def accept(self, incident_id: int, actor: str, now_s: float) -> None:
@@ -98,14 +99,13 @@ class Monitor:
                     self._absorb(self._detector.accept([service], int(now_s)), now_s)
             self._write(now_s, save=True, last=True)
 
-    def drifts(self, now_s: float, still_open: Mapping[str, Condition]) -> list[Condition]:
+    def drifts(self) -> list[Condition]:
         with self._detecting:
             return list(drifts(self._detector))
 
     def silences(self, now_s: float, still_open: Mapping[str, Condition]) -> list[Condition]:
         with self._detecting:
-            # Behind on its reading, the analyzer cannot tell who has gone silent.
-            return list(silences(self._detector, min(now_s, self._caught_up_s), still_open))
+            return list(silences(self._detector, now_s, still_open))
 
     def known(self) -> list[ServiceKey]:
         with self._detecting:

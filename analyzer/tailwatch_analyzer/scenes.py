@@ -9,7 +9,7 @@ from tailwatch.api import Explanation
 from tailwatch.conventions import NS_PER_S
 from tailwatch.errors import NotFound
 from tailwatch_analyzer.alerting.episodes import Episode
-from tailwatch_analyzer.detection.signals import ALL_ROUTES, OTHER_ROUTES
+from tailwatch_analyzer.detection.signals import OTHER_ROUTES
 from tailwatch_analyzer.gathering import GUARD_S, Normal, Question, answer
 from tailwatch_analyzer.moments import at_ns, unix_ns
 from tailwatch_analyzer.windows import checked, explained_between, explained_worst
@@ -121,6 +121,6 @@ def _broken_routes(episode: Episode) -> dict[str, set[str]]:
     """A slow route with little of the traffic would be lost among the service's healthy ones."""
     routes: dict[str, set[str]] = defaultdict(set)
     for each in episode.deciding:
-        if each.signal.measure not in NOT_OF_ROUTES and each.signal.subject != ALL_ROUTES:
+        if each.signal.measure not in NOT_OF_ROUTES:
             routes[each.signal.service].add(each.signal.subject)
     return {service: broken for service, broken in routes.items() if OTHER_ROUTES not in broken}

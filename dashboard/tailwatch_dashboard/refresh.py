@@ -109,7 +109,8 @@ def _digest(value: Any) -> str:
 
 def _warnings(moment: Moment) -> list[Component]:
     """Trouble of tailwatch itself, which makes a quiet page untrustworthy."""
-    status, found = moment.status, []
+    status = moment.status
+    found = [notice("bad", trouble) for trouble in status.troubles]
     if moment.stale and status.analyzed_at:
         found.append(
             notice(

@@ -13,14 +13,14 @@ from tailwatch_store.folder import Folder, Usage
 from tailwatch_store.horizons import Horizon, Horizons, read_horizons, write_horizons
 from tailwatch_store.queries import Telemetry
 from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, TIERS
-from tailwatch_store.schema import BUCKETS, REQUESTS
+from tailwatch_store.schema import BUCKETS, REQUESTS, TOKEN_BUCKETS
 from tailwatch_store.table_files import FULL_BYTES, MS_PER_DAY, DataFile
 
 FILL = 0.75  # Of the cap, for live data. Files that wait for vacuum may bring that up to CROWDED.
 CROWDED = 0.85  # The rest is for merges, and for what arrives between two checks.
 ROLLUP_SHARE = 0.25  # Of the room, the most that rollups keep when raw data wants it.
 FILES_IN_CAP = 400
-ROLLED_UP = (REQUESTS.name, BUCKETS.name)
+ROLLED_UP = (REQUESTS.name, BUCKETS.name, TOKEN_BUCKETS.name)
 
 Placed = tuple[str, DataFile]  # With the name of its table.
 

@@ -10,7 +10,6 @@ sum.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,7 +17,7 @@ import pyarrow as pa
 from tailwatch.conventions import NS_PER_S
 from tailwatch_store.engine import run, scan
 from tailwatch_store.folder import Folder
-from tailwatch_store.schema import BUCKETS, INT, REAL, REQUESTS, TEXT, TableSpec
+from tailwatch_store.schema import BUCKETS, INT, REAL, REQUESTS, TEXT, TOKEN_BUCKETS, TableSpec
 from tailwatch_store.table import Snapshot, Table
 
 MINUTE_NS, HOUR_NS = 60 * NS_PER_S, 3600 * NS_PER_S
@@ -30,10 +29,6 @@ MOST_ROWS = 1_000_000  # Of the source in one commit, which bounds memory on a b
 
 # A request has a row for each of these that is known of it.
 DURATION, TOKEN_TIMES = ("duration",), ("first_token", "per_token")
-# Like `buckets`, from histograms of token times: `duration_ms` is that of the row's `measure`.
-TOKEN_BUCKETS = replace(
-    BUCKETS, name="token_buckets", columns=BUCKETS.columns.append(pa.field("measure", TEXT))
-)
 MEASURES = {
     REQUESTS.name: DURATION + TOKEN_TIMES,
     BUCKETS.name: DURATION,

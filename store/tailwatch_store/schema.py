@@ -4,7 +4,7 @@ Every row has a `seq`: the number of the collector's commit that brought it, or 
 span it was derived from. Readers follow a table by `seq`, so late data is never missed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -169,4 +169,9 @@ BUCKETS = TableSpec(
     ),
     "start_ns",
     "end_ns",
+)
+
+# Like `buckets`, from histograms of token times: `duration_ms` is that of the row's `measure`.
+TOKEN_BUCKETS = replace(
+    BUCKETS, name="token_buckets", columns=BUCKETS.columns.append(pa.field("measure", TEXT))
 )

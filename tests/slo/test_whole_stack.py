@@ -6,7 +6,6 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tailwatch_analyzer.slo.budgets import budgets_of
 from tailwatch_analyzer.slo.check import BudgetCheck
 from tests.analyzer.made_up import EPOCH_S, Rig, span
 from tests.support.processes import run_cli, wait_for
@@ -70,7 +69,7 @@ def test_services_and_metrics_have_each_objectives_budget(stack):
 def played(tmp_path, minutes, ms_at):
     rig = Rig(tmp_path, slo=[{"service": "fraud", "p99_9_ms": 50, "period_days": 7}])
     analyzer = rig.analyzer
-    analyzer.checker.checks = {"budget": BudgetCheck(budgets_of(analyzer), analyzer.control)}
+    analyzer.checker.checks = {"budget": BudgetCheck(analyzer.budgets, analyzer.control)}
     for _ in range(minutes // 2):
         rig.play(120, lambda at_ms: [span("predict", at_ms, rig.jitter(ms_at(at_ms / 1000)))], 10)
         analyzer.check(EPOCH_S + rig.now_s)
@@ -80,5 +79,5 @@ def played(tmp_path, minutes, ms_at):
 def test_a_latency_incident_is_not_followed_by_a_budget_incident(tmp_path):
     rig = played(tmp_path, 16, lambda at_s: 500 if 150 < at_s < 270 else 10)
     assert [(each.type, each.status) for each in rig.incidents()] == [("latency", "resolved")]
-    [status] = budgets_of(rig.analyzer).statuses(EPOCH_S + rig.now_s)
+    [status] = rig.analyzer.budgets.statuses(EPOCH_S + rig.now_s)
     assert status.objectives[0].budget.bad == pytest.approx(1200, rel=0.1)

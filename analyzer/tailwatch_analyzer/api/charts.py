@@ -13,7 +13,7 @@ from tailwatch_analyzer.api.context import Running
 from tailwatch_analyzer.api.ranges import STEPS_S, Range, aligned, step_for, step_from
 from tailwatch_analyzer.moments import at_ns, at_second
 from tailwatch_analyzer.percentiles import LEAST_SAMPLES, latency_by, latency_of
-from tailwatch_analyzer.slo.budgets import budgets_of
+from tailwatch_store.control.models import Incident, Spike
 from tailwatch_store.queries import Telemetry, Window, explore
 from tailwatch_store.queries.latency import RAW_NS, finest_step_ns, latency_bins
 
@@ -32,26 +32,26 @@ def services(analyzer: Running) -> list[api.Service]:
     bins = latency_bins(analyzer.telemetry, minute, periods_ns=[RAW_NS]).to_pandas()
     groups = dict(iter(bins.groupby(["environment", "service"])))
     with analyzer.control.read() as records:
-        spikes = sorted(records.open_spikes(), key=lambda spike: spike.incident is not None)
-        troubled = {
-            (spike.environment, name): spike.incident_id
-            for spike in spikes
-            for name in (*spike.services, spike.service)
-        }
+        spiking = {key for spike in records.open_spikes() for key in _services_of(spike)}
+        firing = sorted(records.incidents(True, None), key=_is_urgent)
+        incidents = {key: incident for incident in firing for key in _services_of(incident)}
 
     known = analyzer.monitor.services()
-    objectives = budgets_of(analyzer).objectives(known, now_s)
+    objectives = analyzer.budgets.objectives(known, now_s)
 
     found = []
     for key, (seen_s, usual) in known.items():
         rows = groups.get(key, bins[:0])
         recent = latency_of(rows)
-        if troubled.get(key):
+        incident = incidents.get(key)
+        if incident and _is_urgent(incident):
             state = api.ServiceState.FIRING
         elif not recent.requests:
             state = api.ServiceState.NO_DATA
-        elif key in troubled:
+        elif key in spiking:
             state = api.ServiceState.SPIKING
+        elif incident:
+            state = api.ServiceState.WARNING
         else:
             state = api.ServiceState.HEALTHY if usual else api.ServiceState.LEARNING
         service = api.Service(
@@ -63,7 +63,7 @@ def services(analyzer: Running) -> list[api.Service]:
             recent=recent,
             usual=usual or api.Latency(),
             objectives=objectives[key],
-            incident_id=troubled.get(key),
+            incident_id=incident.id if incident else None,
         )
         found.append(service)
     return sorted(found, key=lambda each: (list(api.ServiceState).index(each.state), each.name))
@@ -112,6 +112,15 @@ def heatmap(
         bounds_ms=[explore.lower_ms(row) for row in edges],
         **{name: grid.tolist() for name, grid in counts.items()},
     )
+
+
+def _services_of(row: Spike | Incident) -> list[tuple[str, str]]:
+    return [(row.environment, name) for name in (*row.services, row.service)]
+
+
+def _is_urgent(incident: Incident) -> bool:
+    """A silent service has a state of its own."""
+    return incident.severity == api.Severity.CRITICAL and incident.type != api.IncidentType.SILENCE
 
 
 def _step_s(telemetry: Telemetry, window: Window, service: str, environment: str | None) -> int:

@@ -82,7 +82,7 @@ class Exposition(Collector):
 
     def _own(self) -> Iterator[Sample]:
         with self._analyzer.control.read() as records:
-            firing = sum(spike.incident is not None for spike in records.open_spikes())
+            firing = len(records.incidents(True, None))
             pending = len(records.newest(Delivery, status="pending"))
         analyzed_s = self._analyzer.analyzed_s
         yield "incidents_firing", {}, firing

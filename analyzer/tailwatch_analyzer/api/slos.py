@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from tailwatch import api
 from tailwatch_analyzer.api.context import Running
-from tailwatch_analyzer.slo.budgets import budgets_of, chooser
+from tailwatch_analyzer.slo.budgets import chooser
 from tailwatch_analyzer.slo.suggestions import suggestions
 
 router = APIRouter()
@@ -18,7 +18,7 @@ def slos(
 ) -> list[api.SloStatus]:
     """Error budgets and burn rates, the most troubled first."""
     wanted = chooser(environment, service)
-    found = budgets_of(analyzer).statuses(time.time())
+    found = analyzer.budgets.statuses(time.time())
     return [each for each in found if wanted(each.environment, each.service)]
 
 

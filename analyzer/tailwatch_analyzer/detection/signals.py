@@ -16,7 +16,6 @@ DURATION, FIRST_TOKEN, PER_TOKEN = FELT = "duration", "first_token", "per_token"
 OWN_TIME, LINK_GAP, ERRORS, SLO = "own_time", "link_gap", "errors", "slo"
 STAGES = {f"{stage}_stage": stage for stage in Stage if stage is not Stage.OTHER}
 
-ALL_ROUTES = ""
 OTHER_ROUTES = "(other routes)"
 
 

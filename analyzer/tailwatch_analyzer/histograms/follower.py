@@ -1,4 +1,4 @@
-"""Follows the collector's latency histograms, and keeps the `buckets` table up with them.
+"""Follows the collector's latency histograms, and keeps `buckets` and `token_buckets` up with them.
 
 Incidents of these services are explained by `scenes.explained`.
 """
@@ -25,7 +25,7 @@ from tailwatch_analyzer.histograms.spread import Cells, spread
 from tailwatch_analyzer.requests.probes import is_probe
 from tailwatch_store.queries import Telemetry, Window
 from tailwatch_store.queries.histograms import last_points, next_points
-from tailwatch_store.schema import BUCKETS, ORIGIN
+from tailwatch_store.schema import ORIGIN, TOKEN_BUCKETS
 
 MOST_POINTS = 2000  # In one step, which bounds memory on a backlog.
 MOST_SERVICES, MOST_SERIES = 2000, 100_000  # Kept in memory. Others are read from the store again.
@@ -172,9 +172,14 @@ class HistogramFollower:
     def _store(self, parts: list[pa.Table], upto_seq: int) -> None:
         if not parts:
             return
-        table = self._telemetry.buckets
-        # After a crash the detector starts from further back than the table does.
-        table.append(pa.concat_tables(parts).filter(pc.field("seq") > table.position()), upto_seq)
+        rows, whole = pa.concat_tables(parts), pc.field("measure") == DURATION
+        for table, own in (
+            (self._telemetry.buckets, rows.filter(whole).drop_columns("measure")),
+            (self._telemetry.token_buckets, rows.filter(~whole)),
+        ):
+            # After a crash the detector starts from further back than the table does.
+            if len(new := own.filter(pc.field("seq") > table.position())):
+                table.append(new, upto_seq)
 
 
 def _span(interval: Interval) -> tuple[int, int]:
@@ -200,11 +205,10 @@ def _tables(pieces: list[Piece]) -> tuple[pa.Table, pa.Table]:
             "duration_ms": duration_ms,
             "weight": cells.weight,
         }
-        return pa.table(columns, schema=BUCKETS.columns.append(pa.field("measure", pa.string())))
+        return pa.table(columns, schema=TOKEN_BUCKETS.columns)
 
     step_ns = np.array(steps_ns)[piece]
-    requests = table(cells.end_ns, cells.duration_ms).filter(pc.field("measure") == DURATION)
     return (
-        requests.drop_columns("measure"),
+        table(cells.end_ns, cells.duration_ms),
         table(cells.end_ns // step_ns * step_ns, cells.level_ms),
     )

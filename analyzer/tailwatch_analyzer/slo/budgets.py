@@ -3,11 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol
-from weakref import WeakKeyDictionary
 
 from tailwatch import api
-from tailwatch.config import Config
 from tailwatch.config.slos import Slo
 from tailwatch.conventions import NS_PER_S
 from tailwatch_analyzer.slo.burn import policy_for
@@ -88,18 +85,6 @@ class Budgets:
             }
             self._known.append((account, budgets))
         self._known_s = now_s
-
-
-class Owner(Protocol):
-    config: Config
-    telemetry: Telemetry
-
-
-_shared: WeakKeyDictionary[Owner, Budgets] = WeakKeyDictionary()
-
-
-def budgets_of(analyzer: Owner) -> Budgets:
-    return _shared.setdefault(analyzer, Budgets(analyzer.config.slo, analyzer.telemetry))
 
 
 def chooser(environment: str | None, service: str | None) -> Callable[[str, str], bool]:

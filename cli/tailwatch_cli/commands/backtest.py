@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from tailwatch_cli.commands.sql import Format, _print_csv, _print_json, _print_table
+from tailwatch_cli.terminal import Format, print_csv, print_json, print_table
 
 
 class Direction(StrEnum):
@@ -49,12 +49,12 @@ def backtest(
     series, notes = read(file, options, column or [])
     rows = [row for each in series for row in alerts(each, direction is Direction.BOTH)]
     if output is Format.CSV:
-        _print_csv(COLUMNS[:2], [row[:2] for row in rows])
+        print_csv(COLUMNS[:2], [row[:2] for row in rows])
     elif output is Format.JSON:
-        _print_json(COLUMNS, rows)
+        print_json(COLUMNS, rows)
     else:
         if rows:
-            _print_table(COLUMNS, [(*row[:4], row[4] or "still open", *row[5:]) for row in rows])
+            print_table(COLUMNS, [(*row[:4], row[4] or "still open", *row[5:]) for row in rows])
         points = sum(len(each.values) for each in series)
         print(f"Alerts: {len(rows)}. Series: {len(series)}. Points: {points}.")
     for note in notes:

@@ -8,8 +8,8 @@ from typer import Argument, Exit, Option
 
 from tailwatch.errors import UserError
 from tailwatch_cli.commands.export import _moment
-from tailwatch_cli.commands.sql import _print_table, _printable
 from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.terminal import print_table, printable
 
 if TYPE_CHECKING:
     from tailwatch import api
@@ -155,13 +155,13 @@ def _print(found: "api.Comparison") -> None:
         return [each.what, *levels, change, f"{low} to {high}", limit, verdict]
 
     place = f" in {found.environment}" if found.environment else ""
-    print(_printable(f"{found.service}{place}, {found.measure.replace('_', ' ')}"))
+    print(printable(f"{found.service}{place}, {found.measure.replace('_', ' ')}"))
     for name, arm in (("Baseline: ", found.baseline), ("Candidate:", found.candidate)):
         when = f", {arm.start:%F %T} to {arm.end:%F %T} UTC" if arm.start else ""
-        print(_printable(f"{name} {arm.label}, {arm.requests:,.0f} requests{when}"))
+        print(printable(f"{name} {arm.label}, {arm.requests:,.0f} requests{when}"))
     print()
     interval = f"{found.confidence * 100:g}% interval"
     columns = ["", "baseline", "candidate", "change", interval, "limit", "verdict"]
-    _print_table(columns, [row(each) for each in (*found.percentiles, found.errors)])
+    print_table(columns, [row(each) for each in (*found.percentiles, found.errors)])
     verdict = "" if found.verdict == "cannot_tell" else f"{found.verdict.upper()}. "
     print("", *found.notes, verdict + found.summary, sep="\n")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from tailwatch.errors import UserError
-from tailwatch_cli.commands.sql import _print_table, _printable
 from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.terminal import print_table, printable
 
 if TYPE_CHECKING:
     from tailwatch import api
@@ -64,9 +64,9 @@ def patterns(
     elif pattern_id is None:
         facts = list(map(_facts, found))
         columns = [name for name in facts[0] if any(each[name] for each in facts)]
-        _print_table(columns, [[each[name] for name in columns] for each in facts])
+        print_table(columns, [[each[name] for name in columns] for each in facts])
     else:
-        print(*map(_printable, _details(found[0])), sep="\n")
+        print(*map(printable, _details(found[0])), sep="\n")
 
 
 def _facts(pattern: "api.Pattern") -> dict[str, str | int]:

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from tailwatch.errors import UserError
-from tailwatch_cli.commands.sql import _print_table
 from tailwatch_cli.options import ConfigFile, Data
-from tailwatch_cli.terminal import printable
+from tailwatch_cli.terminal import print_table, printable
 
 if TYPE_CHECKING:
     from tailwatch import api
@@ -48,7 +47,7 @@ def slo(
         nothing = "The record supports no new SLO. A first one needs 3 days, and a tighter one 7."
         print("\n".join(map(_with_evidence, suggested)).rstrip() or nothing)
     elif statuses:
-        _print_table(COLUMNS, [_row(s, each) for s in statuses for each in s.objectives])
+        print_table(COLUMNS, [_row(s, each) for s in statuses for each in s.objectives])
     elif every:
         raise UserError("No SLO matches --service and --environment. Leave them out to see all.")
     else:

@@ -30,6 +30,7 @@ class ServiceState(StrEnum):
 
     FIRING = "firing"  # It is part of an open incident.
     SPIKING = "spiking"  # It is slow, but has not been for long enough to page.
+    WARNING = "warning"  # It has an open incident that can wait.
     NO_DATA = "no_data"
     LEARNING = "learning"
     HEALTHY = "healthy"

@@ -80,7 +80,7 @@ def _describe(problem: ErrorDetails) -> str:
     path = problem["loc"]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
     if problem["type"] == "tuple_type":
-        return f"{key} is a list of tables, so write [[{key}]]"
+        return f"{key} is a list of tables, so write [[{key}]], or in a variable a JSON list"
     if problem["type"] != "extra_forbidden":
         return f"{key}: {problem['msg']}".removeprefix(": ").replace("Value error, ", "")
     model: Any = Config

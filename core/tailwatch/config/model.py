@@ -51,16 +51,9 @@ class Config(Section, frozen=True):
         own = local_url(self.host, self.port, tls=self.tls is not None)
         return str(self.public_url or own).rstrip("/")
 
-    def slo_ms(self, service: str) -> dict[float, float]:
-        """Limits by percentile. An SLO that names no namespace holds in each of them."""
-        names = (service, service.partition("/")[2])
-        return next(
-            (slo.limits_ms for name in names for slo in self.slo if slo.service == name), {}
-        )
-
     @model_validator(mode="after")
     def _one_for_each_service(self) -> Self:
-        slos = [" with ".join(filter(None, [slo.service, slo.label])) for slo in self.slo]
+        slos = [slo.name for slo in self.slo]
         for table, services in (("slo", slos), ("target", [each.service for each in self.target])):
             if twice := {name for name in services if services.count(name) > 1}:
                 raise ValueError(f"service {min(twice)!r} has two [[{table}]] tables; keep one")

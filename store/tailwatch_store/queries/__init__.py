@@ -6,8 +6,8 @@ import pyarrow as pa
 
 from tailwatch_store.engine import query
 from tailwatch_store.folder import Folder
-from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, TOKEN_BUCKETS, Rollup
-from tailwatch_store.schema import BUCKETS, LINKS, METRICS, REQUESTS, SPANS
+from tailwatch_store.rollups import HOUR_NS, MINUTE_NS, Rollup
+from tailwatch_store.schema import BUCKETS, LINKS, METRICS, REQUESTS, SPANS, TOKEN_BUCKETS
 from tailwatch_store.table import Snapshot, Table
 
 

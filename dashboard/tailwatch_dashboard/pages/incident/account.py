@@ -13,6 +13,7 @@ from tailwatch_dashboard.pages.incident import summary
 from tailwatch_dashboard.widgets import card, incident_pill, pill, prose
 
 MOST_NAMED = 50
+SILENT_AFTER_S = 30
 
 SLOTS = (
     *summary.SLOTS,
@@ -80,7 +81,7 @@ def _facts(incident: api.Incident, now: datetime) -> list[Component]:
         incident.accepted_by and f"Accepted as normal by {incident.accepted_by}",
     ]
     quiet_s = (now - incident.last_data_at).total_seconds()
-    if is_spike and not incident.ended_at and quiet_s > summary.SILENT_AFTER_S:
+    if is_spike and not incident.ended_at and quiet_s > SILENT_AFTER_S:
         silent = f"No traces since {words.when(incident.last_data_at, now)}, so it stays open"
         facts.append(html.Span(silent, className="ink warn"))
     return [html.Span(fact) for fact in facts if fact]

@@ -3,14 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from dash import dcc, html
+from dash import html
 from dash.development.base_component import Component
 
 from tailwatch import api
-from tailwatch_dashboard import links, words
-from tailwatch_dashboard.widgets import card, incident_pill, two_lines
-
-SILENT_AFTER_S = 30
+from tailwatch_dashboard import words
+from tailwatch_dashboard.widgets import card, two_lines
 
 SLOTS = (
     "incident-status.children",
@@ -41,10 +39,7 @@ def cause_card() -> Component:
 def draw(incident: api.Incident, now: datetime) -> dict[str, Any]:
     explanation = incident.explanation
     return {
-        "incident-status.children": incident_pill(incident),
-        "incident-title.children": words.symptom(incident),
         "incident-age.children": _age(incident, now),
-        "incident-facts.children": _facts(incident, now),
         "incident-cause.children": _cause(explanation),
         "incident-change.children": _change(explanation),
         "incident-pattern.children": _pattern(incident.pattern, now),
@@ -56,22 +51,6 @@ def _age(incident: api.Incident, now: datetime) -> str:
     if incident.ended_at:
         return f"Began {began}, lasted {words.lasting(incident.started_at, incident.ended_at)}"
     return f"Since {began}, {words.lasting(incident.started_at, now)} ago"
-
-
-def _facts(incident: api.Incident, now: datetime) -> list[Component]:
-    paged = f"Raised {words.when(incident.paged_at, now)}" if incident.paged_at else None
-    others = [name for name in incident.services if name != incident.service]
-    facts: list[Any] = [
-        f"Incident {incident.id}",
-        dcc.Link(incident.service, href=links.service(incident.service, incident.environment)),
-        incident.environment and f"Environment: {incident.environment}",
-        paged or "Nobody was paged: its data came late",
-        others and f"Also slow: {words.listing(others)}",
-    ]
-    if not incident.ended_at and (now - incident.last_data_at).total_seconds() > SILENT_AFTER_S:
-        silent = f"No traces since {words.when(incident.last_data_at, now)}, so it stays open"
-        facts.append(html.Span(silent, className="ink warn"))
-    return [html.Span(fact) for fact in facts if fact]
 
 
 def _cause(explanation: api.Explanation) -> list[Component]:

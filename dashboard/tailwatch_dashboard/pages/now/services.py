@@ -21,6 +21,7 @@ FAILING_ERROR_RATIO = 0.05
 STATES: dict[ServiceState, tuple[Tone, str]] = {
     ServiceState.FIRING: ("bad", "Firing"),
     ServiceState.SPIKING: ("warn", "Spiking"),
+    ServiceState.WARNING: ("warn", "Warning"),
     ServiceState.NO_DATA: ("quiet", "Silent"),
     ServiceState.LEARNING: ("info", "Learning"),
     ServiceState.HEALTHY: ("good", "Healthy"),
