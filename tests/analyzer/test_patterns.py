@@ -49,6 +49,9 @@ TOGETHER = {
         explanation("cpu.contention", **{stage: 9}) for stage in ("model", "other")
     ),
     "a gauge that moved once": (MODEL, explanation(model=50, moved=["system.cpu.utilization"])),
+    "only in what the host did": tuple(
+        explanation(model=9, moved=[name]) for name in ("system.pressure.io", "hw.gpu.clock")
+    ),
     "on one replica, then another": tuple(explanation(model=9, instance=each) for each in "ab"),
 }
 APART = {
@@ -56,8 +59,9 @@ APART = {
     "two kinds": (explanation("queue.overload", queue=9), explanation("queue.batch_wait", queue=9)),
     "two services": (MODEL, explanation(service="ads", model=50)),
     "one replica or all": (MODEL, explanation(model=50, instance="a")),
-    "what the host did": tuple(
-        explanation(model=9, moved=[name]) for name in ("system.pressure.io", "hw.gpu.clock")
+    "a little in stage, and in what the host did": (
+        explanation(model=50, moved=["system.pressure.io"]),
+        explanation(model=63, features=37, moved=["hw.gpu.clock"]),
     ),
 }
 

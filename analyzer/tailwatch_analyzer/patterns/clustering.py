@@ -22,8 +22,9 @@ PLACES = (STEPS + 1) ** np.arange(len(AXES))
 RADIUS = 1.3
 # How far apart spikes are that differ wholly in stage, in what the host did, or in whether they
 # were on one replica. A named cause is one trouble in whichever stage it shows, unless it lies in
-# the code. An unknown one has only these to go by.
-NAMED, IN_THE_CODE, UNKNOWN = (0.75, 0.25, 0.25), (4, 0.25, 0), (4, 1.5, 2)
+# the code. An unknown one has only these to go by. On a shared host some gauge often moves by
+# chance, so that alone parts no spikes.
+NAMED, IN_THE_CODE, UNKNOWN = (0.75, 0.25, 0.25), (4, 0.25, 0), (4, 1, 2)
 APART = {
     str(Kind.UNKNOWN): UNKNOWN,
     str(Kind.LOCK_CONTENTION): IN_THE_CODE,
