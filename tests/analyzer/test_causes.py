@@ -139,6 +139,10 @@ CASES = {
     ),
     "a slow canary": ((SLOW_B | {"versions": ("1", "2")},), "deploy.version model b"),
     "a slow release": ((SLOW | {"versions": ("2", "2")},), "deploy.version model"),
+    "a release with a rare detour": (
+        ({"model_ms": rare_path, "versions": ("2", "2")}, RUNS),
+        "deploy.version model",
+    ),
     "a canary that is no slower than the rest": (
         (SLOW | {"versions": ("1", "2")},),
         "unknown model",

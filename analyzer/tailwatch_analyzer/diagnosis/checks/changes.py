@@ -4,7 +4,15 @@ import numpy as np
 import pandas as pd
 
 from tailwatch.conventions import NS_PER_S, Metric, Stage
-from tailwatch_analyzer.diagnosis.case import EVERY_STAGE, LEAST_ROWS, WORK, Case, Mask, total
+from tailwatch_analyzer.diagnosis.case import (
+    COMPUTING,
+    EVERY_STAGE,
+    LEAST_ROWS,
+    WORK,
+    Case,
+    Mask,
+    total,
+)
 from tailwatch_analyzer.diagnosis.evidence import GROWN, Finding, figure, most_telling, quantile
 from tailwatch_analyzer.diagnosis.kinds import Kind
 from tailwatch_analyzer.diagnosis.scene import Contrast
@@ -28,20 +36,21 @@ def new_version(case: Case) -> Finding | None:
     older = ~was_own & past.notna().to_numpy()
     if own.sum() < LEAST_ROWS or gains[version] < was_own.mean() / 4 or not older.any():
         return None
-    stages = case.stages_of(own) & case.slower
+    others = ~own & versions.notna().to_numpy()
+    # The last few requests of the old version ran while the new one loaded, and prove nothing.
+    side_by_side = others.sum() >= max(LEAST_ROWS, len(own) / 10)
+    stages = case.slower & (case.stages_of(own) if side_by_side else COMPUTING)
     spent_ms, before_ms = total(case.actual_ms, stages), total(case.normal_ms, stages)
 
-    def typical(times_ms: np.ndarray, rows: Mask) -> float:
-        return float(np.expm1(np.log1p(times_ms[rows]).mean())) + 1e-3
+    def before(rows: Mask) -> float:
+        return float(np.average(before_ms[rows], weights=case.normal["weight"][rows]))
 
-    others = ~own & versions.notna().to_numpy()
-    now_ms, old_ms = typical(spent_ms, own), typical(before_ms, older)
-    # Each of these must lie on its own side of the middle between the two.
-    middle_ms = np.sqrt(now_ms * old_ms)
+    # Each version must lie on its own side of the middle between the two.
+    middle_ms = np.sqrt(case.mean(spent_ms, own) * before(older))
     if (
         not stages
-        or (others.sum() >= LEAST_ROWS and typical(spent_ms, others) > middle_ms)
-        or (was_own.sum() >= LEAST_ROWS and typical(before_ms, was_own) < middle_ms)
+        or (side_by_side and case.mean(spent_ms, others) > middle_ms)
+        or (was_own.sum() >= LEAST_ROWS and before(was_own) < middle_ms)
     ):
         return None
     old = past[older].mode().iloc[0]
