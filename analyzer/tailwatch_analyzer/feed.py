@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from tailwatch.config import Config
 from tailwatch.conventions import NS_PER_S
+from tailwatch_analyzer.comparison.deploys import VersionWatch
 from tailwatch_analyzer.detection.gatherer import Gatherer
 from tailwatch_analyzer.detection.sampling import Promises, of_links, of_requests
 from tailwatch_analyzer.detection.signals import Samples, Signal
@@ -24,11 +25,12 @@ class Feed:
         self,
         config: Config,
         telemetry: Telemetry,
+        versions: VersionWatch,
         promises: Promises,
         seqs: Mapping[str, int],
         now_s: float,
     ) -> None:
-        self._promises = promises
+        self._versions, self._promises = versions, promises
         self._spans = Follower(telemetry, seqs.get("spans", 0), config.adapter)
         self._requests = Gatherer("service", "instance", EXPORT_PATIENCE_S)
         self._links = Gatherer("callee", "callee_instance", EXPORT_PATIENCE_S)
@@ -52,6 +54,7 @@ class Feed:
         requests, links = self._spans.step(now_s, last) or (None, None)
         if requests:
             self._histograms.coverage.note_traced(requests)
+            self._versions.observe(requests, now_s)
         series: list[tuple[Signal, Samples]] = []
         if requests := self._requests.complete(requests, now_s, last):
             series += of_requests(requests, self._promises)

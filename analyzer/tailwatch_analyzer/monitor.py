@@ -19,6 +19,7 @@ from tailwatch_analyzer.alerting.journal import Journal, open_episodes, unexplai
 from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.progress import REFRESH_S, Progress
 from tailwatch_analyzer.alerting.vigils import drifts, silences
+from tailwatch_analyzer.comparison.deploys import VersionWatch
 from tailwatch_analyzer.detection.detector import Detector
 from tailwatch_analyzer.detection.excursion import Excursion
 from tailwatch_analyzer.detection.signals import ServiceKey
@@ -50,7 +51,14 @@ class Monitor:
             self._detector = Detector(config.slo, records.baselines(), int(now_s))
             self._episodes = Episodes(self._detector.calls.connected, open_episodes(records))
             self._journal.tell_new_webhooks(records, now_s)
-        self._feed = Feed(config, telemetry, self._detector.promises, self._saved_seqs, now_s)
+        self._feed = Feed(
+            config,
+            telemetry,
+            VersionWatch(control),
+            self._detector.promises,
+            self._saved_seqs,
+            now_s,
+        )
         self._saved_s = now_s
         self.caught_up_s = 0.0
         self._progress = {episode: Progress(now_s, now_s) for episode in self._episodes.open}

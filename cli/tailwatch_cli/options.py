@@ -1,9 +1,12 @@
 """Options that several commands share. None means "take it from the config"."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from tailwatch.errors import UserError
 
 ConfigFile = Annotated[
     Path | None, Option("--config", metavar="FILE", help="Config file. Default: ./tailwatch.toml.")
@@ -13,3 +16,15 @@ Host = Annotated[str | None, Option(help="Address to listen on. Default: 127.0.0
 Port = Annotated[int | None, Option(help="Port of the dashboard and the API. Default: 8400.")]
 OtlpHttpPort = Annotated[int | None, Option(help="Port for OTLP over HTTP. Default: 4318.")]
 OtlpGrpcPort = Annotated[int | None, Option(help="Port for OTLP over gRPC. Default: 4317.")]
+
+
+def moment(option: str, text: str | None) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        parsed = datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(
+            f"{option} {text!r} is no time. Write it as 2030-01-31T09:00:00Z."
+        ) from None
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC)

@@ -4,7 +4,6 @@ import pytest
 
 from tailwatch.conventions import Metric
 from tailwatch.errors import Conflict
-from tailwatch_analyzer.diagnosis.patterns import regroup
 from tailwatch_analyzer.moments import at_second
 from tailwatch_store.control.models import Action, Delivery, Pattern, Spike
 from tests.analyzer.made_up import EPOCH_S, Rig, span
@@ -154,11 +153,6 @@ def test_patterns_follow_the_cause_and_not_the_size(rig):
         ("Slow feature store in fraud", 2),
     ]
     assert rig.incidents() == []
-
-
-def test_a_pattern_keeps_its_id_when_a_spike_leaves_or_joins():
-    model, queue = {"stage.model": 1}, {"stage.queue": 1}
-    assert regroup([model, queue, model], [7, 7, 9]) == [(7, [0, 2]), (None, [1])]
 
 
 def test_a_crash_at_any_point_gives_one_page_and_one_resolved_notice(rig):

@@ -5,12 +5,7 @@ coordinates lie between 0 and 1, so one radius serves all data.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
-
-from sklearn.cluster import DBSCAN
-from sklearn.feature_extraction import DictVectorizer
 
 from tailwatch.api import Explanation
 from tailwatch.conventions import Stage
@@ -66,29 +61,3 @@ def fingerprint(explanation: Explanation) -> Fingerprint | None:
         return Fingerprint(cause.kind, cause.title, point)
     where = "" if stage is Stage.OTHER else f"the {stage} stage of "
     return Fingerprint(Kind.UNKNOWN, f"Unexplained spikes in {where}{explanation.service}", point)
-
-
-def regroup(
-    fingerprints: Sequence[Mapping[str, float]], pattern_ids: Sequence[int | None]
-) -> list[tuple[int | None, list[int]]]:
-    """Each cluster's pattern id (None: it needs a new one) and the positions of its members.
-
-    Spikes come oldest first. A cluster keeps the id of its oldest member that has a free one, so
-    ids last as spikes are added.
-    """
-    if not fingerprints:
-        return []
-    points = DictVectorizer(sparse=False).fit_transform(fingerprints)
-    # A lone spike is a pattern too: the fix that worked is wanted when it comes a second time.
-    labels = DBSCAN(eps=0.7, min_samples=1, algorithm="ball_tree").fit_predict(points)
-    clusters: dict[int, list[int]] = defaultdict(list)
-    for position, label in enumerate(labels):
-        clusters[label].append(position)
-
-    free = set(pattern_ids) - {None}
-    groups = []
-    for members in clusters.values():
-        kept = next((pattern_ids[each] for each in members if pattern_ids[each] in free), None)
-        free.discard(kept)
-        groups.append((kept, members))
-    return groups

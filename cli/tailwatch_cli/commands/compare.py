@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Exit, Option
 
 from tailwatch.errors import UserError
-from tailwatch_cli.commands.export import _moment
-from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.options import ConfigFile, Data, moment
 from tailwatch_cli.terminal import print_table, printable
 
 if TYPE_CHECKING:
@@ -116,7 +115,7 @@ def compare(
 def _ranges(*texts: str | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """Of the baseline and of the candidate."""
     flags = "--from", "--to", "--baseline-from", "--baseline-to", "--at"
-    start, end, old_start, old_end, at = map(_moment, flags, texts)
+    start, end, old_start, old_end, at = map(moment, flags, texts)
     if at and (old_start or old_end):
         raise UserError("--at sets the baseline's range. Leave out --baseline-from and -to.")
     if at:

@@ -1,6 +1,5 @@
 """`tailwatch export`."""
 
-from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tailwatch.errors import UserError
-from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.options import ConfigFile, Data, moment
 
 
 class Format(StrEnum):
@@ -33,7 +32,7 @@ def export(
     from tailwatch_store.export import export
     from tailwatch_store.folder import Folder
 
-    since, until = _moment("--from", start), _moment("--to", end)
+    since, until = moment("--from", start), moment("--to", end)
     if since and until and since >= until:
         raise UserError("--from must come before --to.")
     parquet = output is Format.PARQUET or (output is None and out.suffix == ".parquet")
@@ -41,15 +40,3 @@ def export(
     counts = export(folder, out.expanduser(), parquet, since, until)
     held = ", ".join(f"{counts[name]:,} {name}" for name in ("spans", "requests", "metrics"))
     print(f"Exported {len(counts)} tables to {out}: {held}.")
-
-
-def _moment(option: str, text: str | None) -> datetime | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise UserError(
-            f"{option} {text!r} is no time. Write it as 2030-01-31T09:00:00Z."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC)

@@ -33,7 +33,7 @@ QUERIES: dict[str, Select[*tuple[Any, ...]]] = {
         *(*_CAUSE, Spike.summary, Spike.pattern_id, *_percentiles(Spike)),
         Incident.id.label("incident_id"),
     ).outerjoin(Spike.incident),
-    "patterns": select(Pattern.__table__),
+    "patterns": select(Pattern.__table__).where(Pattern.merged_into.is_(None)),
     "alerts": select(Alert.__table__),
     "incidents": select(
         Incident.id,
