@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from starlette.responses import Response
 
 from bench.faults.pages import Pages
-from bench.faults.score import LATE_S
+from bench.faults.score import LATE_S, QUICKEST_S
 from tailwatch.config import Config
 from tailwatch.conventions import NS_PER_S
 from tailwatch_analyzer.analyzer import CHECK_EVERY_S, Analyzer
@@ -25,7 +25,6 @@ from tailwatch_store.queries import Telemetry
 STORING_S = 0.2  # About how long after its newest row a commit could be read.
 UPKEEP_EVERY_S = 20
 STRIDE_S = 4
-QUICKEST_S = 2  # No page comes sooner after its fault.
 
 
 class Tape:

@@ -9,6 +9,7 @@ from tailwatch_cli.demo.lab.kinds import UNKNOWN
 from tailwatch_cli.demo.lab.trial import LEAST_SLOWDOWN, slowdown
 
 LATE_S = 15  # A page this long after its fault has ended still belongs to it.
+QUICKEST_S = 2  # A page that comes sooner was on its way before the fault.
 MISSED, UNTOLD = "(no page)", "(cannot tell)"
 WHEN = ("first", "final")
 
@@ -73,8 +74,8 @@ def summary(trials):
         found["right replica"] = _share(
             [[c["instance"] for c in causes(e, "final")[:1]] == [e["victim"]] for e in aimed]
         )
-    if paged:
-        found["median time to page"] = f"{statistics.median(map(_delay_s, paged)):.1f} s"
+    if delays_s := [each for each in map(_delay_s, paged) if each >= QUICKEST_S]:
+        found["median time to page"] = f"{statistics.median(delays_s):.1f} s"
     if singles := [each for each in paged if len(each["kinds"]) == 1]:
         # A spike with no pattern is in a group of its own.
         ids = [each["pages"][0]["pattern"] or -each["pages"][0]["id"] for each in singles]

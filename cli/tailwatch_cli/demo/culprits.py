@@ -114,7 +114,7 @@ def quota(pids: list[int], quota_us: int, period_us: int) -> None:
 
 
 def stream(pids: list[int], busy_ratio: float) -> None:
-    """Stream through memory on one core. The victims keep the others, so they lack no CPU."""
+    """Stream through memory on one core. Victims come first on the others, to lack no CPU."""
     import numpy as np
 
     *others, core = sorted(os.sched_getaffinity(0))
@@ -122,7 +122,7 @@ def stream(pids: list[int], busy_ratio: float) -> None:
         raise OSError("it needs two cores")
     os.sched_setaffinity(0, {core})
     numbers = np.ones(STREAM_BYTES // 8)
-    with confined(pids, set(others)):
+    with confined(pids, set(others), -STEP_BACK if _can_undo_niceness() else 0):
         for _ in rounds():
             began_s = time.monotonic()
             numbers += 1
