@@ -22,9 +22,9 @@ def moment(option: str, text: str | None) -> datetime | None:
     if text is None:
         return None
     try:
-        parsed = datetime.fromisoformat(text)
+        parsed = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
     except ValueError:
         raise UserError(
-            f"{option} {text!r} is no time. Write it as 2030-01-31T09:00:00Z."
+            f"{option} {text!r} is no time. Write it in ISO 8601, as 2030-01-31T09:00:00Z."
         ) from None
     return parsed.replace(tzinfo=parsed.tzinfo or UTC)

@@ -126,8 +126,9 @@ class _Rows:
         """NaN where there is none."""
         if column not in self._table.column_names:
             return np.full(len(self._order), np.nan)
-        numbers: Numbers = self._table[column].cast(pa.float64(), safe=False).to_numpy()
-        return numbers.take(self._order)
+        as_floats = self._table[column].cast(pa.float64(), safe=False)
+        numbers: Numbers = as_floats.to_numpy()[self._order]
+        return numbers
 
     def equal(
         self, column: str, text: str, among: NDArray[np.int64] | None = None
@@ -172,4 +173,5 @@ class _Rows:
             return 0
         coded = self._table[column].fill_null("").combine_chunks().dictionary_encode()
         hashes = np.array([zlib.crc32(name.encode()) for name in coded.dictionary.to_pylist()], int)
-        return hashes.take(coded.indices.to_numpy()[self._order])
+        of_rows: NDArray[np.int64] = hashes[coded.indices.to_numpy()[self._order]]
+        return of_rows

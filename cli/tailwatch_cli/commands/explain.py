@@ -1,13 +1,12 @@
 """`tailwatch explain`."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from tailwatch.errors import UserError
-from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.options import ConfigFile, Data, moment
 
 OF_FILES = "As for `tailwatch import`."
 
@@ -91,12 +90,4 @@ def explain(
 def _unix_ns(flag: str, text: str | None) -> int | None:
     from tailwatch_analyzer.moments import unix_ns
 
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(text.strip().upper().removesuffix(" UTC"))
-    except ValueError:
-        raise UserError(
-            f"{flag} cannot be {text!r}. Write the time in ISO 8601, as in 2024-01-31T14:05:00Z."
-        ) from None
-    return unix_ns(moment)
+    return unix_ns(found) if (found := moment(flag, text)) else None

@@ -58,6 +58,15 @@ READINGS = {
     Metric.HOST_IO_PRESSURE: Reading("Host time stalled on I/O", "%", 100),
     Metric.HOST_DISK_LATENCY: Reading("Disk latency", " ms", 1000),
     Metric.HOST_RETRANSMITS: Reading("TCP retransmits", "/s", 1),
+    Metric.REPLICA_LOCK_WAIT: Reading("Replica time waiting for a lock", "%", 100, bounded=True),
+    Metric.REPLICA_DISK_WAIT: Reading("Replica time waiting for disk", "%", 100, bounded=True),
+    Metric.REPLICA_STOPPED: Reading("Replica time stopped", "%", 100, bounded=True),
+    Metric.REPLICA_MAJOR_FAULTS: Reading("Replica major page faults", "/s", 1),
+    Metric.REPLICA_MEMORY: Reading("Replica memory", " MB", 1e-6),
+    Metric.REPLICA_AGE: Reading("Replica age", " s", 1),
+    Metric.REPLICA_READY: Reading("Replica ready", "", 1),
+    Metric.HOST_MEMORY_SPEED: Reading("Host memory read speed", " GB/s", 1e-9),
+    Metric.HOST_REFAULTS: Reading("Evicted pages read again", "/s", 1),
 }
 # Named when they are absent. Most fleets lack most of the others, and a list of all would be noise.
 EXPECTED = (
