@@ -219,6 +219,15 @@ def test_failures_name_their_share_and_version():
     assert "100% on version 2, against 0% elsewhere" in cause.summary
 
 
+def test_a_replica_that_has_come_back_was_still_missing():
+    scene = served({"shares": (1, 0)}, usual={"per_s": 120})
+    during = scene.requests.during
+    back = during["start_ns"] > during["start_ns"].quantile(0.95)
+    during = during.assign(instance=during["instance"].mask(back, "b"))
+    causes = find_causes(replace(scene, requests=replace(scene.requests, during=during)))
+    assert [cause.kind for cause in causes] == ["scaling.down"]
+
+
 def test_a_host_that_gets_too_much_is_an_imbalance():
     scene = served({"shares": (8, 8, 1)}, usual={"shares": (1, 1, 1), "per_s": 260})
     hosts = {"a": "east", "b": "east", "c": "west"}

@@ -57,12 +57,12 @@ def overload(case: Case) -> Finding | None:
 
 def fewer_replicas(case: Case) -> Finding | None:
     before, during = case.traffic.answered.normal, case.traffic.answered.during
-    # One that leaves still finishes what it has.
-    since_ns = during["start_ns"].quantile(0.5)
-    late = during["instance"][during["start_ns"] >= since_ns]
+    # In the thick of it: one that leaves still finishes what it has, and one may have come back.
+    since_ns, until_ns = _thick_of_it(case, 0.2)
+    late = during["instance"][during["start_ns"].between(since_ns, until_ns)]
     earlier, serving = set(before["instance"].unique()), set(late.unique())
     if len(serving) < len(earlier):
-        serving |= earlier & _standing_by(case, since_ns)
+        serving |= earlier & _standing_by(case, since_ns, until_ns)
     had, has = len(earlier), len(serving)
     if not 0 < has < had or len(late) < ENOUGH_FOR_EACH * had:
         return None
@@ -105,9 +105,14 @@ def hot_replica(case: Case) -> Finding | None:
 
 def batch_wait(case: Case) -> Finding | None:
     """Nearly all requests wait, for a short and bounded time, though no backlog is ahead."""
-    during = case.during[case.focus]
-    if Stage.QUEUE not in case.grown or during["batch_size"].isna().all():
+    if Stage.QUEUE not in case.grown or case.during["batch_size"].isna().all():
         return None
+    during = case.during[case.during["start_ns"].between(*_thick_of_it(case, 0.05))]
+    if case.replica:
+        during = during[during["instance"] == case.replica.instance]
+    if len(during) < ENOUGH_FOR_EACH:
+        return None
+    together = case.mean(case.together, case.focus)
     low_ms, wait_ms, high_ms = (quantile(during, "queue_ms", each) for each in (25, 50, 90))
     work_ms = float(case.mean(total(case.actual_ms, WORK), case.focus))
     # Little's law: so many wait at each replica. One batch takes them all, unless it is a backlog.
@@ -115,9 +120,9 @@ def batch_wait(case: Case) -> Finding | None:
     if (
         low_ms <= max(quantile(case.normal, "queue_ms", 50), work_ms / 2)
         or wait_ms <= work_ms
-        or high_ms > min(3 * wait_ms, 1000 * span_s(case.during) / 4)
-        or waiting > 1.5 * case.mean(case.together, case.focus)
-        or case.busy >= SATURATED
+        or high_ms > min(3 * wait_ms, 1000 * span_s(during) / 2)
+        or waiting > 2 * together
+        or case.busy >= (SATURATED if together >= GROWN else COULD_QUEUE)
     ):
         return None
     busy = figure("Time in which a replica works", case.busy_before, case.busy, "%", len(during))
@@ -132,6 +137,13 @@ def saturation(case: Case) -> Finding | None:
         return None
     evidence = [*_backlog(case), case.traffic.evidence]
     return Finding(Kind.QUEUE_OVERLOAD, {Stage.QUEUE}, "it is never idle", evidence)
+
+
+def _thick_of_it(case: Case, trimmed: float) -> tuple[float, float]:
+    """When the slow requests came, less a share at each end. A window may outlast its fault."""
+    slow = case.slow_in(EVERY_STAGE)
+    starts_ns = case.during["start_ns"][slow if slow.any() else case.counted]
+    return starts_ns.quantile(trimmed), starts_ns.quantile(1 - trimmed)
 
 
 def _larger(case: Case, column: str) -> Evidence | None:
@@ -170,10 +182,10 @@ def _shares(rows: pd.DataFrame, column: str) -> "pd.Series[float]":
     return rows["weight"].groupby(rows[column]).sum() / rows["weight"].sum()
 
 
-def _standing_by(case: Case, since_ns: float) -> set[str]:
+def _standing_by(case: Case, since_ns: float, until_ns: float) -> set[str]:
     """The replicas that say they are ready, whether or not they get requests."""
     rows = gauges_of(case.scene, case.suspect.service, None, ()).rows.during
     rows = rows[rows["name"] == Metric.REPLICA_READY]
-    rows = rows[rows["time_ns"].between(since_ns, case.scene.end_ns)]
+    rows = rows[rows["time_ns"].between(since_ns, until_ns)]
     readings = rows.groupby("place")["value"].sum()
     return set(readings.index[readings > rows.groupby("place").size().max() / 2])
