@@ -88,7 +88,7 @@ def answer(telemetry: Telemetry, question: Question) -> api.Explanation:
     }
     try:
         if len(requests.during):
-            slow, is_clear = slow_ones(requests)
+            slow, is_clear = _slow_ones(requests)
             more["attributes"] = _attributes(telemetry, question, requests, slow)
             if is_clear or explanation.causes:
                 readings = _readings(telemetry, question, requests, scene.gauges, calm)
@@ -97,6 +97,20 @@ def answer(telemetry: Telemetry, question: Question) -> api.Explanation:
         # Anyone may send any attribute and any metric. None may cost a page its cause.
         log.exception("Cannot compare the attributes and metrics of %r.", explanation.service)
     return explanation.model_copy(update=more)
+
+
+def _slow_ones(requests: Contrast) -> tuple[pd.Series, bool]:
+    """By a token time where that tells: an LLM's longest requests are only its longest answers."""
+    both = requests.normal, requests.during
+    for column in ("first_token_ms", "per_token_ms"):
+        if all(column in rows and rows[column].notna().any() for rows in both):
+            normal, during = (
+                rows.assign(duration_ms=rows[column].fillna(rows["duration_ms"])) for rows in both
+            )
+            slow, is_clear = slow_ones(Contrast(normal, during))
+            if is_clear:
+                return slow, True
+    return slow_ones(requests)
 
 
 def _period(window: Window) -> api.Period:

@@ -31,12 +31,13 @@ def explained_between(
 ) -> Explanation:
     """Why a service, or something that it calls, was slow. With none named, the troubled one."""
     cells = _cells(telemetry, environment, service, during)
-    found: list[Trouble] = []
-    for name, own in cells.groupby("environment"):
-        usual = _usual(telemetry, own, normal_of(str(name), set(own["service"])))
-        found += troubles(Contrast(usual, own))
+    contrasts = [
+        Contrast(_usual(telemetry, own, normal_of(str(name), set(own["service"]))), own)
+        for name, own in cells.groupby("environment")
+    ]
+    found = _troubles(contrasts, _felt) or _troubles(contrasts, _durations)
+    cells = _durations(cells)
     busiest = cells.groupby(["environment", "service"])["weight"].sum().idxmax()
-    found.sort(key=lambda each: -each.evidence)
     environment, foremost = found[0][:2] if found else busiest
     found = [each for each in found if each.environment == environment]
     slow = list(dict.fromkeys([foremost, *(each.service for each in found)]))
@@ -45,7 +46,8 @@ def explained_between(
     pairs += [] if service else [(callee, caller) for caller, callee in pairs]
     services = _reached(slow, pairs)
     normal = normal_of(environment, services)
-    question = Question(environment, slow, services, during, normal, _small_routes(found))
+    routes = _small_routes(found, cells[cells["environment"] == environment])
+    question = Question(environment, slow, services, during, normal, routes)
     explanation = answer(telemetry, question)
     is_striking = any(cause.score >= STRIKING_SCORE for cause in explanation.causes)
     if service or found or is_striking or not explanation.normal_period:
@@ -63,7 +65,12 @@ def explained_worst(
         search = search._replace(from_ns=max(search.from_ns, known.from_ns))
     step_ns = (search.to_ns - search.from_ns) // SEARCH_STEPS + 1
     cells = _cells(telemetry, environment, service, search, step_ns)
-    if (worst := worst_period(cells, step_ns, search.from_ns)) is None:
+    felt = _felt(cells)
+    felt = felt.assign(route=felt["measure"] + " " + felt["route"])  # Each is a series of its own.
+    worst = worst_period(felt, step_ns, search.from_ns)
+    if worst is None and cells["streamed"].any():
+        worst = worst_period(_durations(cells), step_ns, search.from_ns)
+    if worst is None:
         normal = Normal([NEVER], [NEVER])
         found = explained_between(telemetry, environment, service, search, lambda *_: normal)
         summary = (
@@ -83,6 +90,28 @@ def explained_worst(
     return explained_between(telemetry, environment, service, during, lambda *_: normal)
 
 
+def _durations(cells: pd.DataFrame) -> pd.DataFrame:
+    return cells[cells["measure"] == "duration"]
+
+
+def _felt(cells: pd.DataFrame) -> pd.DataFrame:
+    """A long answer is not a slow one, so where the token times are known, they come first."""
+    return cells[(cells["measure"] != "duration") | ~cells["streamed"]]
+
+
+def _troubles(
+    contrasts: Iterable[Contrast], view: Callable[[pd.DataFrame], pd.DataFrame]
+) -> list[Trouble]:
+    """The clearest first."""
+    found = [
+        trouble
+        for cells in (each.map(view) for each in contrasts)
+        for measure in cells.during["measure"].unique()
+        for trouble in troubles(cells.where(measure=measure))
+    ]
+    return sorted(found, key=lambda each: -each.evidence)
+
+
 def _usual(telemetry: Telemetry, cells: pd.DataFrame, normal: Normal) -> pd.DataFrame:
     """Normal times' cells, for those of one environment."""
     past, environment = normal.telemetry or telemetry, cells["environment"].iloc[0]
@@ -90,7 +119,8 @@ def _usual(telemetry: Telemetry, cells: pd.DataFrame, normal: Normal) -> pd.Data
         usual: pd.DataFrame = tally(
             past, environment, window, ALL_TIME, normal.spikes(window)
         ).to_pandas()
-        if usual[usual["service"].isin(cells["service"])]["samples"].sum() >= ENOUGH_REQUESTS:
+        own = _durations(usual[usual["service"].isin(cells["service"])])
+        if own["samples"].sum() >= ENOUGH_REQUESTS:
             break
     return usual
 
@@ -133,8 +163,10 @@ def _reached(services: Collection[str], pairs: Sequence[tuple[str, str]]) -> set
     return found
 
 
-def _small_routes(found: Iterable[Trouble]) -> dict[str, list[str]]:
+def _small_routes(found: Iterable[Trouble], cells: pd.DataFrame) -> dict[str, list[str]]:
+    weights = cells.groupby(["service", "route"])["weight"].sum()
     shares: dict[str, dict[str, float]] = {}
     for each in found:
-        shares.setdefault(each.service, {})[each.route] = each.share
+        own = weights[each.service]
+        shares.setdefault(each.service, {})[each.route] = own[each.route] / own.sum()
     return {name: list(own) for name, own in shares.items() if sum(own.values()) < SMALL_SHARE}

@@ -192,3 +192,41 @@ def test_a_rare_tail_is_explained(tmp_path):
     assert found.causes[0].stage == "features"
     assert [(each.attribute, each.condition) for each in found.attributes] == [("cold", "is true")]
     assert min(each.duration_ms for each in found.examples) > 500
+
+
+@pytest.fixture(scope="module")
+def llms(tmp_path_factory):
+    """`writer` gives long answers from second 40 to 70. From 100, `chat` is late for one tenant."""
+    rig = Rig(tmp_path_factory.mktemp("data"))
+
+    def request(at_ms, service):
+        tenant = rig.random.choice(["acme", "b"])
+        is_late = service == "chat" and tenant == "acme" and at_ms > 100_000
+        is_long = service == "writer" and 40_000 < at_ms < 70_000
+        first_ms = rig.jitter(200 if is_late else 20)
+        tokens = round(rig.random.uniform(10, 190) * (8 if is_long else 1))
+        attributes = {
+            "tenant": tenant,
+            "gen_ai.latency.time_to_first_token": first_ms / 1000,
+            "gen_ai.usage.output_tokens": tokens,
+        }
+        ms = first_ms + tokens * rig.jitter(10)
+        return span("POST /chat", at_ms - ms, ms, service=service, attributes=attributes)
+
+    rig.play(130, lambda at_ms: [request(at_ms, name) for name in ("chat", "writer")], rate=10)
+    return rig
+
+
+@pytest.mark.parametrize("question", [(), (100, 130), (40, 130)])
+def test_long_answers_do_not_hide_a_late_first_token(llms, question):
+    found = ask(llms, *question)
+    assert found.causes[0].service == "chat"
+    assert "first token" in found.summary
+    assert found.period.start.timestamp() - EPOCH_S == pytest.approx((*question, 100)[0], abs=3)
+    assert ("tenant", "is acme") in [(each.attribute, each.condition) for each in found.attributes]
+
+
+def test_long_answers_are_told_where_nothing_else_is_wrong(llms):
+    found = ask(llms, None, 95)
+    assert found.causes[0].service == "writer"
+    assert found.period.start.timestamp() - EPOCH_S == pytest.approx(40, abs=3)

@@ -71,25 +71,41 @@ def tally(
     step_ns: int,
     without: Sequence[Window] = (),
 ) -> pa.Table:
-    """All requests, traced or counted, in cells of one route, step, outcome and about one `ms`."""
+    """All requests, traced or counted, in cells of one route, step, outcome and about one `ms`.
+
+    `measure` says what `ms` is. A streamed request has cells of its token times besides that of
+    its `duration`.
+    """
+    traced = """
+        SELECT *, 1 AS samples FROM (
+            SELECT environment, service, route, failed, end_ns, weight, duration_ms AS duration,
+                   first_token_ms AS first_token, per_token_ms AS per_token,
+                   first_token_ms IS NOT NULL AS streamed
+            FROM requests
+        ) UNPIVOT (ms FOR measure IN (duration, first_token, per_token))
+    """
+    counted = """
+        SELECT *, 'duration' AS measure, duration_ms AS ms, false AS streamed, weight AS samples
+        FROM buckets
+    """
     return pa.concat_tables(
         within(
             table,
             window,
             f"""
-            SELECT environment, service, coalesce(route, '') AS route, failed,
-                   min(end_ns) AS from_ns, max(end_ns) AS to_ns, avg(duration_ms) AS ms,
-                   sum(weight) AS weight, {samples}::DOUBLE AS samples
-            FROM {table.spec.name}
+            SELECT environment, service, coalesce(route, '') AS route, failed, measure, streamed,
+                   min(end_ns) AS from_ns, max(end_ns) AS to_ns, avg(ms) AS ms,
+                   sum(weight) AS weight, sum(samples)::DOUBLE AS samples
+            FROM ({rows})
             WHERE end_ns BETWEEN $from_ns AND $to_ns AND {_OUTSIDE if without else "true"}
               AND ($environment IS NULL OR environment = $environment)
-            GROUP BY 1, 2, 3, 4, (end_ns - $from_ns) // $step_ns, floor(8 * ln(1 + duration_ms))
+            GROUP BY 1, 2, 3, 4, 5, 6, (end_ns - $from_ns) // $step_ns, floor(8 * ln(1 + ms))
             """,
             environment=environment,
             step_ns=step_ns,
             **_gaps(without),
         )
-        for table, samples in ((telemetry.requests, "count(*)"), (telemetry.buckets, "sum(weight)"))
+        for table, rows in ((telemetry.requests, traced), (telemetry.buckets, counted))
     )
 
 
