@@ -4,7 +4,9 @@ import json
 from collections import Counter
 from dataclasses import replace
 
+import httpx
 import numpy as np
+import pyarrow as pa
 import pytest
 from starlette.testclient import TestClient
 
@@ -14,6 +16,8 @@ from tailwatch_analyzer.api.app import create_app
 from tailwatch_analyzer.comparison.stored import compare
 from tailwatch_analyzer.comparison.verdict import judge
 from tailwatch_analyzer.moments import at_second
+from tailwatch_store.folder import Folder
+from tailwatch_store.queries import Telemetry
 from tests.analyzer import arms
 from tests.analyzer.made_up import EPOCH_S, Rig, span, table
 from tests.support.processes import run_cli
@@ -231,3 +235,66 @@ def test_exit_codes(rig):
     assert run("--candidate", "v3").returncode == 4
     mistaken = run("--max-slowdown", "0.5")
     assert (mistaken.returncode, "as in 5%" in mistaken.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(("slower", "verdict"), [(1, "pass"), (5, "fail")])
+def test_what_follows_a_good_canary_counts(random, slower, verdict):
+    at_s = np.linspace(0, 600, 40_000)
+    arm = (random.random(len(at_s)) < 0.5) | (at_s > 500)
+    ms = random.lognormal(3, 0.3, len(at_s)) * np.where(at_s > 500, slower, 1)
+    assert judged(arms.requests(arm, at_s, ms)).verdict == verdict
+
+
+@pytest.mark.parametrize(("old_route", "verdict"), [(1, "cannot_tell"), (0, "pass")])
+def test_a_route_may_be_added_but_not_hide_by_a_new_name(random, old_route, verdict):
+    requests = arms.independent(random, 20_000, True, 1)
+    route = (random.random(40_000) < 0.3) * np.where(requests.arm, 2, old_route)
+    ms = requests.ms * np.where(route == 2, 10, 1)
+    assert judged(replace(requests, route=route, ms=ms)).verdict == verdict
+
+
+LLMS = {
+    "longer answers": ({"tokens": 3}, "pass", None),
+    "a late first token": ({"first_token": 2}, "fail", "first_token"),
+    "slower tokens in shorter answers": ({"per_token": 1.5, "tokens": 0.5}, "fail", "per_token"),
+    "slower embeddings beside it": ({"embedding": 2}, "fail", "duration"),
+}
+
+
+@pytest.mark.parametrize(("change", "verdict", "measure"), LLMS.values(), ids=LLMS)
+def test_an_llm_is_judged_by_its_token_times(tmp_path, random, change, verdict, measure):
+    count, telemetry = 20_000, Telemetry(Folder(tmp_path))
+    is_new, is_chat = random.random(count) < 0.5, random.random(count) < 0.7
+    usual = {"first_token": 50, "per_token": 20, "tokens": 200, "embedding": 8}
+    first_ms, each_ms, tokens, embedding_ms = (
+        level * random.lognormal(0, 0.1, count) * np.where(is_new, change.get(name, 1), 1)
+        for name, level in usual.items()
+    )
+    rows = dict.fromkeys(["start_ns", "end_ns"], (EPOCH_S + np.arange(count)) * 10**9) | {
+        "seq": np.ones(count, int),
+        "environment": pa.repeat("", count),
+        "service": pa.repeat("chat", count),
+        "route": np.where(is_chat, "/chat", "/embed"),
+        "model_version": np.where(is_new, "2", "1"),
+        "duration_ms": np.where(is_chat, first_ms + tokens * each_ms, embedding_ms),
+        "first_token_ms": pa.array(first_ms, mask=~is_chat),
+        "per_token_ms": pa.array(each_ms, mask=~is_chat),
+        "weight": np.ones(count),
+    }
+    telemetry.requests.append(pa.table(rows), 1)
+    found = compare(telemetry, api.ComparisonRequest())
+    assert found.verdict == verdict
+    assert measure in (None, found.measure)
+
+
+def test_a_mistyped_filter_is_named(rig):
+    with pytest.raises(UserError, match="no requests in this range with route '/y'"):
+        compared(rig, route="/y")
+
+
+def test_an_address_that_is_not_ours_is_a_plain_mistake():
+    with pytest.raises(UserError, match="is no address"):
+        Client("http://127.0.0.1:port").deploys()
+    login_page = httpx.MockTransport(lambda _: httpx.Response(200, html="<p>Sign in"))
+    with pytest.raises(UserError, match="not tailwatch's"):
+        Client(http=httpx.Client(transport=login_page)).deploys()

@@ -26,7 +26,7 @@ class Side(NamedTuple):
 
 def find_arms(telemetry: Telemetry, asked: ComparisonRequest) -> tuple[arms.Scope, Side, Side]:
     environment, service, last_ns = _service(telemetry, asked)
-    scope = arms.Scope(environment, service, asked.measure, asked.route, asked.model)
+    scope = arms.Scope(environment, service, asked.route, asked.model)
     windows = [_window(arm, last_ns) for arm in (asked.baseline, asked.candidate)]
     values = [asked.baseline.value, asked.candidate.value]
     by_value = values != [None, None] or windows[0] == windows[1]
@@ -35,6 +35,11 @@ def find_arms(telemetry: Telemetry, asked: ComparisonRequest) -> tuple[arms.Scop
     surveys = {window: _Survey(telemetry, scope, window, column, asked.by) for window in {*windows}}
     if windows[0] == windows[1]:
         seen = surveys[windows[0]].seen
+        if not surveys[windows[0]].samples:
+            filters = {"route": asked.route, "model": asked.model}
+            named = " and ".join(f"{k} {v!r}" for k, v in filters.items() if v is not None)
+            where = f" with {named}" if named else ""
+            raise NotFound(f"{service} has no requests in this range{where}. Widen the search.")
         values = _values(seen, asked, service)
         if asked.baseline.start is None and values[1] in seen.index:
             windows[0] = _near(windows[0], seen.loc[values[0]], seen.loc[values[1]])
@@ -67,14 +72,14 @@ class _Survey:
         self._telemetry, self._scope, self._column = telemetry, scope, column
         found = arms.values_of(telemetry, scope, window, column)
         seen = pd.DataFrame(found, columns=["value", "samples", "first_ns", "last_ns"])
-        self._samples = int(seen["samples"].sum())
+        self.samples = int(seen["samples"].sum())
         if column:
             self.seen = seen[seen["value"].fillna("") != ""].set_index("value")
             return
-        if self._samples > MOST_BY_ATTRIBUTE:
+        if self.samples > MOST_BY_ATTRIBUTE:
             raise UserError(
                 f"A comparison by an attribute reads at most {MOST_BY_ATTRIBUTE:,} requests, and "
-                f"this range has {self._samples:,}. Shorten it."
+                f"this range has {self.samples:,}. Shorten it."
             )
         self._rows = arms.by_attribute(telemetry, scope, window, by).to_pandas()
         times = self._rows.groupby("value")["end_ns"]
@@ -84,7 +89,7 @@ class _Survey:
         if not self._column:
             rows = self._rows[self._rows["end_ns"].between(*window)]
             return rows if value is None else rows[rows["value"] == value]
-        samples = self._samples if value is None else int(self.seen["samples"].get(value, 0))
+        samples = self.samples if value is None else int(self.seen["samples"].get(value, 0))
         if samples > MOST_SAMPLES:  # The window may have been narrowed since.
             counted = arms.values_of(self._telemetry, self._scope, window, self._column)
             samples = sum(each["samples"] for each in counted if value in (None, each["value"]))

@@ -4,7 +4,7 @@ A figure fails if it is surely worse, and by the best estimate beyond its tolera
 it is surely within its limit. The whole fails if any figure does, and passes if all do.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from tailwatch_analyzer.comparison.balance import (
     blocks_of,
     side_by_side,
     strata_of,
+    totals,
 )
 from tailwatch_analyzer.comparison.intervals import Interval, Percentiles, error_interval
 from tailwatch_analyzer.wording import percent
@@ -29,6 +30,7 @@ ERROR_LIMIT = 0.01
 LEAST_OVERLAP = 0.2  # With less, what is left within a stratum can pass for a slowdown.
 MOST_UNMATCHED = 0.5
 NOTABLE = 0.05
+LEAST_ALONE = 0.01  # Of the candidate's requests. Fewer are the ragged end of arms that both run.
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,20 @@ def judge(requests: Requests, asked: ComparisonRequest) -> Judgement:
         summary = "Cannot tell: the candidate has no requests. Wait for some, or check its name."
         unknown = _difference("errors", None, ERROR_RISE, ERROR_LIMIT)
         return Judgement(Finding.CANNOT_TELL, summary, [], unknown, False, 0, [], requests)
-    shared = side_by_side(requests)
-    requests = shared or requests
+    if (shared := side_by_side(requests)) is None:
+        return _judge(requests, asked, False)
+    found = _judge(shared, asked, True)
+    # A canary may do well, and the same version badly once it has all of the load.
+    later = requests.where((requests.arm == 0) | (requests.time_ns > shared.time_ns.max()))
+    if found.verdict is not Finding.FAIL and later.counts[1] > LEAST_ALONE * requests.counts[1]:
+        alone = _judge(later, asked, False)
+        if alone.verdict is Finding.FAIL:
+            note = "This is the candidate since it runs alone. It did not fail beside the baseline."
+            return replace(alone, notes=[note, *alone.notes])
+    return found
+
+
+def _judge(requests: Requests, asked: ComparisonRequest, together: bool) -> Judgement:
     block = blocks_of(requests)
     levels = sorted(set(asked.percentiles))
     doubt = (1 - asked.confidence) / (len(levels) + 1)  # So that all intervals hold together.
@@ -81,9 +95,7 @@ def judge(requests: Requests, asked: ComparisonRequest) -> Judgement:
     verdict, summary = _conclusion(percentiles, errors, obstacle)
     overlap = balanced.overlap if balanced else 0
     notes = _notes(balanced) if balanced and not obstacle else []
-    return Judgement(
-        verdict, summary, percentiles, errors, shared is not None, overlap, notes, requests
-    )
+    return Judgement(verdict, summary, percentiles, errors, together, overlap, notes, requests)
 
 
 def signed(difference: Difference, change: float | None) -> str:
@@ -110,6 +122,13 @@ def _obstacle(good: Requests, balanced: Balanced | None) -> str | None:
     if not balanced or balanced.overlap < LEAST_OVERLAP or balanced.unmatched > MOST_UNMATCHED:
         shared = percent(balanced.overlap if balanced else 0)
         return f"the arms' routes and input sizes barely overlap ({shared} in common)"
+    routes = totals(good.arm, good.route, good.weight)
+    gone, new = routes[:, routes.min(axis=0) == 0].sum(axis=1) / routes.sum(axis=1)
+    if min(gone, new) > NOTABLE:
+        return (
+            f"{percent(new)} of the candidate's requests are on new routes or models, and "
+            f"{percent(gone)} of the baseline's on ones that are gone. Choose a route or a model"
+        )
     return None
 
 

@@ -48,8 +48,9 @@ def compare(
     route: Annotated[str | None, _text(metavar="NAME", help="Only this route.")] = None,
     model: Annotated[str | None, _text(metavar="NAME", help="Only this model.")] = None,
     measure: Annotated[
-        Literal["duration", "first_token", "per_token"], Option(help="Which time to compare.")
-    ] = "duration",
+        Literal["duration", "first_token", "per_token"] | None,
+        Option(help="Default: the duration, or for an LLM both token times."),
+    ] = None,
     percentile: Annotated[
         list[float] | None, _text(metavar="P", help="Repeat it for several. Default: 50, 90, 99.")
     ] = None,

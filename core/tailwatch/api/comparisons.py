@@ -55,7 +55,9 @@ class ComparisonRequest(Message, frozen=True, extra="forbid", allow_inf_nan=Fals
     )
     baseline: Arm = Arm()
     candidate: Arm = Arm()
-    measure: Literal["duration", "first_token", "per_token"] = "duration"
+    measure: Literal["duration", "first_token", "per_token"] | None = Field(
+        None, description="Default: the duration, or for an LLM both token times."
+    )
     percentiles: list[Annotated[float, Field(gt=0, lt=100)]] = Field(
         [50, 90, 99], min_length=1, max_length=10
     )
@@ -96,7 +98,7 @@ class Comparison(Message, frozen=True):
     summary: str
     environment: str
     service: str
-    measure: str
+    measure: str = Field(description="Of several, the one with the worst verdict.")
     confidence: float
     baseline: ArmFound
     candidate: ArmFound

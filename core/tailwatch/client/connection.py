@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Self, TypeVar
 
 import httpx
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from tailwatch import api
 from tailwatch.errors import Conflict, NotFound, Unavailable, UserError
@@ -56,6 +56,10 @@ class Connection:
                 json=body,
                 headers=self._headers,
             )
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+            raise UserError(
+                f"{self._url!r} is no address. Write it as http://127.0.0.1:8400."
+            ) from None
         except httpx.TransportError as error:
             raise Unavailable(
                 f"No answer from {self._url}: {error}. Is `tailwatch up` running there?"
@@ -66,5 +70,11 @@ class Connection:
             raise ERRORS.get(reply.status_code, UserError)(
                 message or f"{self._url} answered {reply.status_code} {reply.reason_phrase}."
             )
-        parsed: T = _adapter(result).validate_json(reply.content)
+        try:
+            parsed: T = _adapter(result).validate_json(reply.content)
+        except ValidationError:
+            raise UserError(
+                f"The answer from {self._url} is not tailwatch's, or is of another version. "
+                "Check the address, and any proxy on the way."
+            ) from None
         return parsed

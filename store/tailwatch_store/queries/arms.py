@@ -23,7 +23,6 @@ SPAN_REACH_NS = 600 * NS_PER_S  # How long before its request ends another span 
 class Scope:
     environment: str
     service: str
-    measure: str  # duration, first_token or per_token.
     route: str | None
     model: str | None
 
@@ -56,7 +55,7 @@ def by_column(
 ) -> pa.Table:
     """One request in `stride`, each with that much more weight."""
     sql = f"""
-        SELECT {_wanted(scope)}, weight * $stride AS weight FROM requests
+        SELECT {_WANTED}, weight * $stride AS weight FROM requests
         WHERE {_IN_SCOPE} AND ($value IS NULL OR {column} = $value)
           {"AND hash(trace_id, span_id) % $stride = 0" if stride > 1 else ""}
     """
@@ -84,7 +83,7 @@ def by_attribute(telemetry: Telemetry, scope: Scope, window: Window, key: str) -
             SELECT trace_id, min(of_span) AS of_trace FROM tagged WHERE of_span IS NOT NULL
             GROUP BY trace_id HAVING min(of_span) = max(of_span)
         )
-        SELECT {_wanted(scope)}, weight, coalesce(of_span, of_resource, of_trace) AS value
+        SELECT {_WANTED}, weight, coalesce(of_span, of_resource, of_trace) AS value
         FROM (FROM (SELECT * REPLACE ({FULL_NAME} AS service) FROM {requests}) WHERE {_IN_SCOPE})
         LEFT JOIN tagged USING (trace_id, span_id) LEFT JOIN traces USING (trace_id)
         WHERE value IS NOT NULL
@@ -103,8 +102,7 @@ def _chosen(scope: Scope) -> dict[str, str | None]:
     return {name: getattr(scope, name) for name in ("environment", "service", "route", "model")}
 
 
-def _wanted(scope: Scope) -> str:
-    return f"""
-        end_ns, {scope.measure}_ms AS ms, coalesce(failed, false) AS failed,
-        hash(route) AS route, hash(model) AS model, input_size::DOUBLE AS size
-    """
+_WANTED = """
+    end_ns, duration_ms, first_token_ms, per_token_ms, coalesce(failed, false) AS failed,
+    hash(route) AS route, hash(model) AS model, input_size::DOUBLE AS size
+"""
