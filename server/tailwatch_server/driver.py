@@ -219,7 +219,9 @@ class Driver:
                 failed.append(number)
                 if number in pending:
                     pending[number].error = reply
-        if self._takes_turns:
+        # An `Isolate` has the scheduler time out what is running, so it must be told before these
+        # requests are answered.
+        if self._takes_turns and messages.Isolate not in map(type, self._events):
             self.post(messages.BatchDone(batch.replica, failed, done_ns))
         else:  # First, so that the replica runs its next batch while these replies are written.
             self.tell(messages.BatchDone(batch.replica, failed))

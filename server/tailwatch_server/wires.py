@@ -47,25 +47,23 @@ class Wires:
         self.epoll = select.epoll()
         self.watched: dict[int, Wire] = {}
         self._catch_up = catch_up
-        self._wall_ns = time.time_ns() - time.monotonic_ns()
+        self._steady_since_ns = time.monotonic_ns()
+        self._wall_ns = time.time_ns() - self._steady_since_ns
         self.loop.add_reader(self.epoll.fileno(), self._read)
 
     def _read(self) -> None:
         self._catch_up()
         watched = self.watched
         ready = [watched[number] for number, _ in self.epoll.poll(0, MAX_SOCKETS_A_TURN)]
-        # Stamps are on the wall clock, so they say nothing just after it has been set.
-        before_ns, self._wall_ns = self._wall_ns, time.time_ns() - time.monotonic_ns()
-        steady = abs(self._wall_ns - before_ns) < NS_PER_MS
         for start in range(0, len(ready), SOCKETS_AT_ONCE):
             if start:
                 self._catch_up()
             wires = ready[start : start + SOCKETS_AT_ONCE]
             for _ in range(READS_IN_A_ROW):
-                if not (wires := self._read_once(wires, steady)):
+                if not (wires := self._read_once(wires)):
                     break
 
-    def _read_once(self, wires: list["Wire"], stamped: bool) -> list["Wire"]:
+    def _read_once(self, wires: list["Wire"]) -> list["Wire"]:
         """Returns those that may have more."""
         reads, more = [], []
         for wire in wires:
@@ -76,15 +74,21 @@ class Wires:
                     pass
                 except OSError:
                     wire.abort()
-        read_ns, wall_ns = time.monotonic_ns(), self._wall_ns
+        # Stamps are on the wall clock, so none tells of a time before that was last set.
+        wall_ns = time.time_ns() - (read_ns := time.monotonic_ns())
+        if abs(wall_ns - self._wall_ns) >= NS_PER_MS:
+            self._steady_since_ns = read_ns
+        self._wall_ns, since_ns = wall_ns, self._steady_since_ns
         for wire, (data, notes, _, _) in reads:
             if not data:
                 wire.close()
                 continue
             came_ns = read_ns
-            if notes and stamped:
+            if notes:
                 seconds, nanoseconds = _TIMESPEC.unpack(notes[0][2])
                 came_ns = seconds * NS_PER_S + nanoseconds - wall_ns
+                if came_ns < since_ns:
+                    came_ns = since_ns
             try:
                 wire.receiver.received(data, came_ns if came_ns < read_ns else read_ns, read_ns)
             except Exception:

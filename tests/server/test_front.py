@@ -64,6 +64,31 @@ def test_a_request_begins_when_it_reached_the_socket():
     assert began_ns < seen[-1].began_ns == seen[-1].received_ns
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells.")
+def test_what_came_before_the_clock_was_set_is_not_old(monkeypatch):
+    """Not all of it is read in the next turn: a connection may be paused, or not yet accepted."""
+    seen, wall_ns = [], time.time_ns
+
+    def handle(exchange):
+        seen.append(exchange)
+        exchange.reply(200, b"")
+
+    def talk(client, _):
+        def ask():
+            client.sendall(b"POST / HTTP/1.1\r\n\r\n")
+            client.recv(999)
+            return seen[-1].received_ns < seen[-1].read_ns
+
+        wait_for(ask)
+        monkeypatch.setattr(time, "time_ns", lambda: wall_ns() + 3600 * 10**9)
+        ask()
+        ask()
+
+    began_ns = time.monotonic_ns()
+    with_front(handle, talk)
+    assert all(began_ns < each.received_ns <= each.read_ns for each in seen)
+
+
 def test_a_large_exchange_is_whole_before_the_connection_closes():
     body, replies = bytes(range(256)) * 80_000, []
 
