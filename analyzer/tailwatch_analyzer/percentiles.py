@@ -17,6 +17,12 @@ def percentiles(values: ArrayLike, weights: ArrayLike, which: list[int]) -> list
     return list(found.tolist())
 
 
+def p90_by(rows: pd.DataFrame, column: str, key: str) -> dict[Any, float]:
+    values, weights = rows[column].to_numpy(float), rows["weight"].to_numpy()
+    groups = rows.groupby(key).indices
+    return {name: percentiles(values[at], weights[at], [90])[0] for name, at in groups.items()}
+
+
 def latency_of(rows: pd.DataFrame) -> Latency:
     """`rows` has `duration_ms`, `weight` and `failed`; bins have their count of `samples` too."""
     return _latency(*_columns(rows)) if len(rows) else Latency()

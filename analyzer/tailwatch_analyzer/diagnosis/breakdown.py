@@ -8,7 +8,7 @@ import pandas as pd
 from tailwatch.api import Example, ReplicaChange, StageChange
 from tailwatch.conventions import Stage
 from tailwatch_analyzer.diagnosis.scene import Contrast
-from tailwatch_analyzer.percentiles import latency_of
+from tailwatch_analyzer.percentiles import latency_of, p90_by, percentiles
 
 COLUMNS = [f"{stage}_ms" for stage in Stage]
 
@@ -31,8 +31,10 @@ class Standout:
 def mark_slow(rows: Contrast, column: str, kind: str) -> pd.DataFrame:
     """The spike's rows, with how many `times` the usual p90 of its `kind` each took, and `slow`."""
     reference = rows.normal if len(rows.normal) else rows.during
-    usual = reference.groupby(kind)[column].quantile(0.9)
-    limit = rows.during[kind].map(usual).astype(float).fillna(reference[column].quantile(0.9))
+    reference = reference[[kind, column, "weight"]].dropna(subset=column)
+    limit = rows.during[kind].map(p90_by(reference, column, kind)).astype(float)
+    if len(reference) and limit.hasnans:
+        limit = limit.fillna(percentiles(reference[column], reference["weight"], [90])[0])
     times = rows.during[column] / limit
     return rows.during.assign(times=times, slow=times > SLOW_RATIO)
 

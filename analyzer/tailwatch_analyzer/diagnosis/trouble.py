@@ -26,7 +26,6 @@ class Trouble(NamedTuple):
     environment: str
     service: str
     route: str
-    share: float  # Of the service's requests.
     evidence: float
 
 
@@ -37,15 +36,13 @@ def troubles(cells: Contrast) -> list[Trouble]:
         for rows in (cells.normal, cells.during)
     )
     of_route, of_service = (cells.normal.groupby(keys).indices for keys in (ROUTE, ROUTE[:2]))
-    totals = cells.during.groupby(ROUTE[:2])["weight"].sum().to_dict()
     groups = cells.during.groupby(ROUTE).indices
     found = []
     for (environment, service, route), at in groups.items():
         past = of_route.get((environment, service, route), of_service.get((environment, service)))
         if past is not None and during[at, 2].sum() >= LEAST_SAMPLES:
-            share = during[at, 1].sum() / totals[environment, service]
             evidence = _evidence(normal[past].T, during[at].T)
-            found.append(Trouble(environment, service, route, share, evidence))
+            found.append(Trouble(environment, service, route, evidence))
     bar = chance.bar(len(found) * len(TIMES_P90))
     return [each for each in found if each.evidence >= bar]
 

@@ -13,6 +13,7 @@ from tailwatch.conventions import Stage
 from tailwatch_analyzer.diagnosis.breakdown import COLUMNS, SLOW_RATIO
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 from tailwatch_analyzer.diagnosis.suspects import Suspect
+from tailwatch_analyzer.percentiles import p90_by
 
 TIMES = (*COLUMNS, "duration_ms", "own_time_ms")
 NAMES = ("route", "instance", "host", "trace_id")
@@ -51,7 +52,7 @@ def without_quick_failures(scene: Scene) -> Scene:
     normal = scene.requests.normal
     if not scene.requests.during["failed"].any():
         return scene
-    usual_ms = normal["duration_ms"][~normal["failed"]].groupby(normal["service"]).quantile(0.9)
+    usual_ms = p90_by(normal[~normal["failed"]], "duration_ms", "service")
 
     def timed(rows: pd.DataFrame) -> pd.DataFrame:
         limit_ms = SLOW_RATIO * rows["service"].map(usual_ms).astype(float)
