@@ -11,7 +11,12 @@ demo: .venv/.product
 	@exec $(BIN)/tailwatch demo $(ARGS)
 
 test: .venv/.dev
+ifdef ARGS
 	$(BIN)/pytest $(ARGS)
+else
+	$(BIN)/pytest -m 'not slow and not alone' --numprocesses 3 --dist loadfile
+	$(BIN)/pytest -m 'not slow and alone'
+endif
 
 test-slow: .venv/.dev
 	$(BIN)/pytest -m slow --timeout 1800 $(ARGS)

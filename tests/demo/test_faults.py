@@ -14,7 +14,10 @@ from tailwatch_server.telemetry.gauges import ReplicaGauges
 from tests.server.support import serving
 from tests.support.processes import has_ended, running, wait_for
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs CPU affinity and /proc")
+pytestmark = [
+    pytest.mark.alone,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs CPU affinity and /proc"),
+]
 
 
 def test_the_victim_waits_for_a_core_and_nothing_is_left_behind():

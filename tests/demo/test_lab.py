@@ -23,7 +23,7 @@ from tailwatch_server.telemetry.gauges import ReplicaGauges
 from tests.support.processes import TAILWATCH, has_ended, running, wait_for
 from tests.support.stack import Stack
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+pytestmark = [pytest.mark.alone, pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")]
 
 # It has what any of the faults needs.
 PROFILE = Profile("all", Costs(device_ms=2, weights_bytes=8 << 20), usual_ms=4, proxied=True)

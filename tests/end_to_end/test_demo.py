@@ -16,6 +16,7 @@ from tests.support.stack import Stack, started
 PATIENCE_MS = 150_000
 
 
+@pytest.mark.alone
 def test_from_the_spike_to_a_fix_that_works(tmp_path):
     output = tmp_path / "output.txt"
     with (

@@ -6,6 +6,7 @@ from tests.end_to_end.scorer import scoring
 from tests.support.processes import wait_for
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("normal_s", [35, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_slowdown_pages_and_its_end_resolves(tmp_path, normal_s):
     with scoring(tmp_path) as scorer:

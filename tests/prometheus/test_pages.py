@@ -150,8 +150,12 @@ def test_a_histogram_that_contradicts_itself_is_dropped_and_counted():
     assert "wait" not in stored and stored["scrape_impossible_points_total"] == 1
 
 
+# What looks like a URL loses its query and its credentials.
+LABELS = st.text(st.characters(codec="utf-8", exclude_characters="?@"), min_size=1)
+
+
 @settings(derandomize=True, max_examples=100, deadline=None)
-@given(st.dictionaries(st.text(min_size=1), st.floats(allow_nan=False, allow_infinity=False)))
+@given(st.dictionaries(LABELS, st.floats(allow_nan=False, allow_infinity=False)))
 def test_what_the_client_library_writes_is_read_back(values):
     registry = CollectorRegistry()
     gauge = Gauge("x", "", ["label"], registry=registry)
