@@ -68,7 +68,7 @@ class Analyzer:
             "tailwatch": self.lifeline.check,  # First: a dead collector accounts for all silence.
             "silence": self._caught_up(lambda now_s, held: self.monitor.silences(now_s, held)),
             "budget": self._caught_up(BudgetCheck(self.budgets, self.control)),
-            "drift": self._caught_up(lambda *_: self.monitor.drifts()),
+            "drift": self._caught_up(lambda now_s, held: self.monitor.drifts(now_s, held)),
         }
         self.checker = Checker(self.control, self.pager, checks, self._explain, self.faults)
         self._spoiled = False

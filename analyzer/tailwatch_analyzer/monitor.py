@@ -20,7 +20,7 @@ from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.progress import REFRESH_S, Progress
 from tailwatch_analyzer.alerting.vigils import drifts, silences
 from tailwatch_analyzer.comparison.deploys import VersionWatch
-from tailwatch_analyzer.detection.detector import Detector
+from tailwatch_analyzer.detection.detector import LIVE_S, Detector
 from tailwatch_analyzer.detection.excursion import Excursion
 from tailwatch_analyzer.detection.signals import ServiceKey
 from tailwatch_analyzer.feed import Feed
@@ -32,6 +32,7 @@ from tailwatch_store.control.records import Records
 from tailwatch_store.queries import Telemetry
 
 SAVE_EVERY_S = 30
+AWAY_S = 60  # Longer than this between two steps, the machine slept or its clock jumped.
 
 log = logging.getLogger("tailwatch")
 
@@ -59,7 +60,9 @@ class Monitor:
             self._saved_seqs,
             now_s,
         )
-        self._saved_s = now_s
+        self._saved_s = self._stepped_s = now_s
+        # As they were last stored. One that a crash could take back would resolve and page again.
+        self._drifts = list(drifts(self._detector))
         self.caught_up_s = 0.0
         self._progress = {episode: Progress(now_s, now_s) for episode in self._episodes.open}
         self._absorb(self._detector.drop_outdated_rules(), now_s)
@@ -71,6 +74,9 @@ class Monitor:
     def step(self, now_s: float, last: bool = False) -> None:
         """The last step before a stop does not wait for spans to settle, and saves."""
         with self._turn():
+            if abs(now_s - self._stepped_s) > AWAY_S:
+                self._detector.listening_since_s = int(now_s)
+            self._stepped_s = now_s
             if series := self._feed.step(now_s, last):
                 with self._detecting:
                     self._absorb(self._detector.observe(series, int(now_s)), now_s)
@@ -104,12 +110,16 @@ class Monitor:
                 if condition.type is api.IncidentType.SILENCE:
                     self._detector.accept_silence(service, int(now_s))
                 else:
-                    self._absorb(self._detector.accept([service], int(now_s)), now_s)
+                    self._detector.accept_drift(service)
             self._write(now_s, save=True, last=True)
 
-    def drifts(self) -> list[Condition]:
-        with self._detecting:
-            return list(drifts(self._detector))
+    def drifts(self, now_s: float, still_open: Mapping[str, Condition]) -> list[Condition]:
+        """One at the end of old history is no news."""
+        return [
+            each
+            for each in self._drifts
+            if each.key in still_open or (each.during_s and now_s - each.during_s[1] < LIVE_S)
+        ]
 
     def silences(self, now_s: float, still_open: Mapping[str, Condition]) -> list[Condition]:
         with self._detecting:
@@ -179,6 +189,8 @@ class Monitor:
                     del self._progress[episode]
             self._save(records, math.inf if last else now_s)
         self._saved_seqs, self._saved_s = self._feed.seqs, now_s
+        with self._detecting:
+            self._drifts = list(drifts(self._detector))
         self._outbox.wake()
 
     def _save(self, records: Records, due_by_s: float) -> None:

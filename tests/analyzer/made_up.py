@@ -73,7 +73,7 @@ class Rig:
         self.analyzer = Analyzer(self.config)
         self.random = np.random.default_rng(0)
         self.now_s = 0
-        self._seq = itertools.count(1)
+        self._seq = itertools.count(self.analyzer.telemetry.spans.position() + 1)
 
     def restart(self, **settings):
         """As after `kill -9`: whatever was not stored is gone."""
@@ -85,8 +85,8 @@ class Rig:
 
     def play(self, seconds, trace, rate=20, gauges=None, delay_s=0):
         """`trace(at_ms)` gives one request's spans; `gauges` maps (name, instance) to a value."""
-        start_ms = self.now_s * 1000
-        times = np.sort(self.random.uniform(start_ms, start_ms + seconds * 1000, seconds * rate))
+        start_ms, count = self.now_s * 1000, round(seconds * rate)
+        times = np.sort(self.random.uniform(start_ms, start_ms + seconds * 1000, count))
         seq = next(self._seq)
         spans = [each | {"seq": seq} for at_ms in times for each in trace(at_ms)]
         readings = [

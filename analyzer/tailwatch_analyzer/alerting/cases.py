@@ -9,6 +9,7 @@ from tailwatch_analyzer.alerting.condition import Condition
 TOGETHER_S = 120  # Services that were last heard from within this fell silent together...
 CROWD = 3  # ...and this many show a dead link, which also hides those with thin traffic.
 MOST_NAMED = 5
+DRIFT_TOGETHER_S = 86400  # The beginning of a slow climb is known no better.
 
 # Keys of tailwatch's own conditions under which it sees no service at all.
 COLLECTOR, ANALYSIS = "collector", "analysis"
@@ -41,18 +42,22 @@ class Case:
     def summary(self) -> str:
         if len(names := self.services) == 1:
             return self.lead.summary
-        more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-        named = ", ".join(names[:MOST_NAMED])
-        return f"{len(names)} services stopped sending telemetry together: {named}{more}."
+        if self.lead.type is IncidentType.DRIFT:
+            return f"{self.lead.summary} Slower with it: {_named(names[1:])}."
+        return f"{len(names)} services stopped sending telemetry together: {_named(names)}."
 
     @property
     def advice(self) -> str:
-        return self.lead.advice if len(self.services) == 1 else CROWD_ADVICE
+        crowd = self.lead.type is IncidentType.SILENCE and len(self.services) > 1
+        return CROWD_ADVICE if crowd else self.lead.advice
 
     def takes(self, condition: Condition) -> bool:
         if not self.conditions or self.lead.environment != condition.environment:
             return False
         later_s = condition.since_s - self.lead.since_s
+        if self.lead.type is condition.type is IncidentType.DRIFT:
+            calls = condition.service in self.lead.callers or self.lead.service in condition.callers
+            return calls and abs(later_s) <= DRIFT_TOGETHER_S
         together = abs(later_s) <= TOGETHER_S or (later_s < 0 and len(self.conditions) >= CROWD)
         return together and self.lead.type is condition.type is IncidentType.SILENCE
 
@@ -87,10 +92,19 @@ def follow(
         )
         for case in before
     ]
-    # The latest first: the busiest services tell best when a link died.
-    for condition in sorted(unplaced.values(), key=lambda each: -each.since_s):
+    for condition in sorted(unplaced.values(), key=_precedence, reverse=True):
         if home := next((case for case in cases if case.takes(condition)), None):
             home.conditions.append(condition)
         elif not cover.covers(condition):
             cases.append(Case(check, [condition]))
     return cases
+
+
+def _precedence(condition: Condition) -> tuple[int, int]:
+    """A drift leads that of its callers. The busiest services tell best when a link died."""
+    return len(condition.callers) if condition.type is IncidentType.DRIFT else 0, condition.since_s
+
+
+def _named(names: Sequence[str]) -> str:
+    more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+    return ", ".join(names[:MOST_NAMED]) + more

@@ -5,13 +5,13 @@ What is open is read from the database on every pass, so a restart changes nothi
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import msgspec
 
 from tailwatch import api
 from tailwatch.errors import Conflict
-from tailwatch_analyzer.alerting.cases import Case, Cover, follow
+from tailwatch_analyzer.alerting.cases import TOGETHER_S, Case, Cover, follow
 from tailwatch_analyzer.alerting.condition import Check, Condition
 from tailwatch_analyzer.alerting.faults import Faults
 from tailwatch_analyzer.alerting.pager import Pager
@@ -63,6 +63,8 @@ class Checker:
             for case in cases:
                 row = stored.get(case.incident_id or 0)
                 severity = self._severity(case, row, cover, now_s)
+                if self._is_known_through_callers(case, row, recent):
+                    severity = api.Severity.WARNING
                 if not row or case in explanations or _differs(case, severity, row, now_s):
                     changed.append((case, severity))
             if changed:
@@ -136,6 +138,26 @@ class Checker:
             return case.severity
         eased = now_s - self._critical_s.setdefault(row.id, now_s) >= EASE_AFTER_S
         return case.severity if eased else api.Severity(row.severity)
+
+    def _is_known_through_callers(
+        self, case: Case, row: Incident | None, recent: Sequence[Incident]
+    ) -> bool:
+        """A service that dies makes its callers fail. Whom that woke, its silence does not."""
+
+        def accounts_for(incident: Incident, silent: Condition) -> bool:
+            awake = row if incident.ended_at else self._pager.has_woken(incident, silent.service)
+            return bool(
+                silent.type is api.IncidentType.SILENCE
+                and incident.environment == silent.environment
+                and not set(silent.callers).isdisjoint(incident.services)
+                and abs(incident.started_at.timestamp() - silent.since_s) <= TOGETHER_S
+                and awake
+            )
+
+        if not case.conditions or (row and row.severity == api.Severity.CRITICAL):
+            return False
+        spikes = [each for each in recent if each.spike_id]
+        return all(any(accounts_for(s, each) for s in spikes) for each in case.conditions)
 
 
 def _case_of(incident: Incident) -> Case:

@@ -19,6 +19,7 @@ class Condition:
     # From and to, in Unix seconds. With `during_s`, the slowness in it is explained.
     during_s: tuple[int, int] | None = None
     normal_s: tuple[int, int] | None = None
+    callers: tuple[str, ...] = ()  # The services that wait for it, and so share its trouble.
 
 
 # Given the time and its own open conditions by key, a check returns all that hold now. One that it

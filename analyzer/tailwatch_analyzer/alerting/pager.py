@@ -71,6 +71,12 @@ class Pager:
             incident.acknowledged_by, incident.acknowledged_at = actor, at_second(now_s)
             self.tell(records, incident, now_s)
 
+    def has_woken(self, incident: Incident, service: str) -> bool:
+        """Whether it has paged all who would be woken for that service."""
+        kind, critical = api.IncidentType(incident.type), api.Severity.CRITICAL
+        audience = self._outbox.audience(kind, critical, incident.environment, [service])
+        return incident.paged_at is not None and audience <= incident.told.keys()
+
     def _silences(self, records: Records, now_s: float) -> list[api.Silence]:
         return unfinished(records, self._outbox.config.maintenance, at_second(now_s))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tailwatch.api import IncidentType, Notice, Severity
 
 MOST_PAGES = 3  # An incident pages again when the blame moves to another service, but not for ever.
+BLAMING = (IncidentType.LATENCY, IncidentType.ERRORS)
 MOST_CORRECTIONS = 5
 CORRECT_EVERY_S = 60  # After the first, which goes at once. A young explanation can waver.
 
@@ -56,7 +57,7 @@ def news(state: State, told: Told | None, routed: bool, now_s: float) -> News:
         return _one(Notice.ACKNOWLEDGED, replace(told, acknowledged=True))
     if state.silenced or not state.gist:
         return News(told)
-    moved = state.service not in told.blamed and state.type is not IncidentType.SILENCE
+    moved = state.service not in told.blamed and state.type in BLAMING
     corrected = replace(told, gist=state.gist)
     if moved and not state.acknowledged and len(told.blamed) < MOST_PAGES:
         return _one(Notice.FIRING, replace(corrected, blamed=(*told.blamed, state.service)))

@@ -15,15 +15,14 @@ from tailwatch_analyzer.wording import milliseconds
 VERBS = {Kind.SPIKE: "has jumped", Kind.SHIFT: "has shifted", Kind.DRIFT: "has crept up"}
 EXPLAINED_S = 3600  # Of a drift, the latest part.
 ESTABLISHED_S = 3600  # A service that was heard for less than this may have been a trial.
+GONE_S = 86400  # A route that alone has had no traffic for this long holds no drift open.
 
 
 def drifts(detector: Detector) -> Iterator[Condition]:
     """One for each service, about the level that has risen most."""
-    found: dict[ServiceKey, list[tuple[Signal, int, Alert]]] = {}
-    for signal, trend in detector.trends():
-        for percentile, alert in trend.alerts.items():
-            found.setdefault(signal[:2], []).append((signal, percentile, alert))
-    for service, alerts in found.items():
+    for service in detector.services:
+        if not (alerts := _alerts(detector, service)):
+            continue
         signal, percentile, alert = max(alerts, key=lambda each: each[2].level / each[2].usual)
         usual, level = (milliseconds(max(ms - UNFELT_MS, 0)) for ms in (alert.usual, alert.level))
         newest_s = detector.services[service][signal].newest_s
@@ -38,6 +37,7 @@ def drifts(detector: Detector) -> Iterator[Condition]:
             advice="Look at what has changed since it began. If it is meant, accept it as normal.",
             during_s=(max(alert.onset_s - STEP_S, newest_s - EXPLAINED_S), newest_s),
             normal_s=alert.usual_period,
+            callers=_callers(detector, service),
         )
 
 
@@ -49,7 +49,7 @@ def silences(
         was_silent = (before := still_open.get(_key(service))) and pulse.heard_s <= before.since_s
         if before and was_silent and not pulse.accepted:
             yield before  # Neither a restart nor a quiet hour is a sign of life.
-        elif pulse.is_silent(now_s, detector.started_s) and not detector.is_alerting(service):
+        elif pulse.is_silent(now_s, detector.listening_since_s) and not detector.alerts(service):
             yield Condition(
                 _key(service),
                 IncidentType.SILENCE,
@@ -60,7 +60,22 @@ def silences(
                 f"{at_second(pulse.heard_s):%F %T} UTC, so its latency is unknown.",
                 advice="Check that it runs, gets traffic and can reach the collector. If it is "
                 "retired or idle at such hours, accept the silence as normal.",
+                callers=_callers(detector, service),
             )
+
+
+def _alerts(detector: Detector, service: ServiceKey) -> list[tuple[Signal, int, Alert]]:
+    heard_s = pulse.heard_s if (pulse := detector.pulses.get(service)) else 0
+    return [
+        (watch.signal, percentile, alert)
+        for watch, trend in detector.trends(service)
+        if heard_s - watch.newest_s < GONE_S
+        for percentile, alert in trend.alerts.items()
+    ]
+
+
+def _callers(detector: Detector, service: ServiceKey) -> tuple[str, ...]:
+    return tuple(sorted(detector.calls.waiting_for(service)))
 
 
 def _key(service: ServiceKey) -> str:

@@ -40,6 +40,7 @@ LONGEST_ADVANCE_S = 15  # More than this between two exports was silence for the
 SILENT_S = 60
 LIVE_S = 3600  # Older samples are history, and no sign of life.
 SAVE_CALM_EVERY_S = 300  # A crash loses at most this much learning, and no excursion.
+ACCOUNTS_FOR_S = 6 * 3600  # An older incident no longer hides the drift of its service's callers.
 PULSE = "pulse"
 
 
@@ -49,7 +50,7 @@ class Detector:
         self.services: dict[ServiceKey, dict[Signal, Watch]] = defaultdict(dict)
         self.calls = Calls()
         self.pulses: dict[ServiceKey, Pulse] = {}
-        self.started_s = now_s
+        self.listening_since_s = now_s
         self.promises = lru_cache(MAX_SIGNALS)(self._promises)
         self._slos = slos
         self._routes: dict[ServiceKey, set[str]] = defaultdict(set)
@@ -79,9 +80,12 @@ class Detector:
             service = signal[:2]
             if signal.measure == DURATION and self._waits_for_answers(watch.signal):
                 samples = samples._replace(slack_ms=samples.slack_ms + np.inf)
+            drifting = _is_drifting(watch)
             if excursions := watch.observe(samples, now_s):
                 moved += excursions
                 self._troubled[service].add(watch)
+                self._unsaved[watch] = 0
+            elif _is_drifting(watch) != drifting:
                 self._unsaved[watch] = 0
             elif watch not in self._unsaved:
                 age_s = now_s - self._born_s.get(watch, 0)
@@ -90,8 +94,9 @@ class Detector:
         for service, is_live in live.items():
             moved += self._lapse(service, now_s)
             if is_live:
-                self.pulses.setdefault(service, Pulse(now_s)).beat(now_s, self.started_s)
+                self.pulses.setdefault(service, Pulse(now_s)).beat(now_s, self.listening_since_s)
                 self._unsaved_pulses.add(service)
+        self._excuse_trends(live)
         return moved
 
     def drop_outdated_rules(self) -> list[Excursion]:
@@ -110,6 +115,12 @@ class Detector:
             self.accept_silence(service, now_s)
         return ended
 
+    def accept_drift(self, service: ServiceKey) -> None:
+        """Its limits stay, and so does any incident that they have found."""
+        for watch, trend in self.trends(service):
+            trend.accept()
+            self._unsaved[watch] = 0
+
     def accept_silence(self, service: ServiceKey, now_s: int) -> None:
         if (pulse := self.pulses.get(service)) and now_s - pulse.heard_s > SILENT_S:
             pulse.accepted = True
@@ -120,13 +131,13 @@ class Detector:
         silent_s = now_s - self.services[signal[:2]][signal].newest_s
         return signal.measure == SLO and silent_s <= SILENT_S
 
-    def is_alerting(self, service: ServiceKey) -> bool:
-        return any(watch.reached(Phase.ALERT) for watch in self._troubled.get(service, ()))
+    def alerts(self, service: ServiceKey) -> list[Excursion]:
+        return [each for watch in self._troubled.get(service, ()) for each in watch.alerts]
 
-    def trends(self) -> Iterator[tuple[Signal, Trend]]:
-        for watch in self._watches():
+    def trends(self, service: ServiceKey) -> Iterator[tuple[Watch, Trend]]:
+        for watch in self.services.get(service, {}).values():
             if isinstance(watch, LatencyWatch) and watch.trend:
-                yield watch.signal, watch.trend
+                yield watch, watch.trend
 
     def usual(self, service: ServiceKey) -> Baseline | None:
         """The durations of all the service's routes together, or None while it is learning."""
@@ -158,6 +169,18 @@ class Detector:
 
     def _watches(self) -> Iterator[Watch]:
         return (watch for watches in self.services.values() for watch in watches.values())
+
+    def _excuse_trends(self, services: Iterable[ServiceKey]) -> None:
+        """An incident also slows other routes and callers by too little to break their rules."""
+        affected = {
+            (service[0], name)
+            for service in services
+            if any(e.last_data_s - e.onset_s < ACCOUNTS_FOR_S for e in self.alerts(service))
+            for name in (service[1], *self.calls.waiting_for(service))
+        }
+        for service in affected:
+            for _, trend in self.trends(service):
+                trend.excuse()
 
     def _lapse(self, service: ServiceKey, now_s: int) -> list[Excursion]:
         advance_s = min(max(now_s - self._heard_s.get(service, now_s), 0), LONGEST_ADVANCE_S)
@@ -219,3 +242,7 @@ class Detector:
         self.services[environment, service][signal] = watch
         self._signals += 1
         return watch
+
+
+def _is_drifting(watch: Watch) -> bool:
+    return bool(isinstance(watch, LatencyWatch) and watch.trend and watch.trend.alerts)

@@ -27,7 +27,7 @@ class Pulse(Struct):
     def beat(self, now_s: int, listening_since_s: int) -> None:
         gap_s = now_s - max(self.heard_s, listening_since_s)
         if self.accepted:
-            self._learn_quiet_hours(now_s)
+            self._learn_pause(now_s)
         elif gap_s > 0 and (gap_s < self.patience_s or not self._is_steady):
             kept = 0.5 ** (gap_s / HALF_LIFE_S)
             self.beats, self.covered_s = self.beats * kept + 1, self.covered_s * kept + gap_s
@@ -45,10 +45,12 @@ class Pulse(Struct):
     def _is_steady(self) -> bool:
         return self.covered_s >= STEADY_AFTER_S and self.beats >= STEADY_AFTER_BEATS
 
-    def _learn_quiet_hours(self, now_s: int) -> None:
-        """An accepted night is expected every day, and an accepted weekend every week."""
+    def _learn_pause(self, now_s: int) -> None:
+        """A short pause is expected at any time, a night every day, and a weekend every week."""
         gap_s = now_s - self.heard_s
-        if HOUR_S <= gap_s < WEEK_S / 2:
+        if gap_s < HOUR_S:
+            self.longest_gap_s = max(self.longest_gap_s, gap_s)
+        elif gap_s < WEEK_S / 2:
             days = range(7 if gap_s < DAY_S * 0.75 else 1)
             hours = range(_hour(self.heard_s), _hour(now_s) + 1)
             self.quiet_hours |= {(h + 24 * day) % (7 * 24) for h in hours for day in days}

@@ -37,10 +37,14 @@ class Trend:
             self._step = step
             self.season = self._watches[50].season(step * STEP_S + STEP_S // 2)
         if troubled:
-            self._troubled = set(LEAST_SAMPLES)
+            self.excuse()
         self._parts.append(samples._replace(ms=samples.ms / factors))
         if len(self._parts) >= 6:
             self._gather()
+
+    def excuse(self) -> None:
+        """An incident accounts for the step that is under way."""
+        self._troubled = set(LEAST_SAMPLES)
 
     def accept(self) -> None:
         self._parts, self._gathered, self._troubled = [], {}, set()

@@ -28,6 +28,11 @@ class Watch(ABC):
         return self.lanes[-1].newest_s if self.lanes else 0
 
     @property
+    def alerts(self) -> list[Excursion]:
+        excursions = (each for lane in self.lanes for each in lane.open.values())
+        return [each for each in excursions if each.phase is Phase.ALERT]
+
+    @property
     def usual_gap_s(self) -> float:
         return 0
 
