@@ -25,7 +25,7 @@ MAX_SCORE = 20.0
 
 # Slow seconds that an alert needs, by the share of requests that are slow. The thinner the tail,
 # the easier it is for a few unrelated hiccups to fill it.
-HOLD_S = ((0.5, 5), (0.1, 8), (0.0, 15))
+HOLD_S = ((0.5, 5), (0.03, 8), (0.0, 15))
 
 MAX_EVIDENCE = math.log(50)  # A baseline is never exact, so no one request proves much.
 MIN_EVIDENCE = 0.5  # Below this, normal traffic passes the limit too often to tell anything.
