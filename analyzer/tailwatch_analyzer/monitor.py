@@ -163,19 +163,22 @@ class Monitor:
 
     def _touch(self, episode: Episode, now_s: float) -> None:
         progress = self._progress.setdefault(episode, Progress(now_s, now_s + REFRESH_S[0]))
-        progress.unsaved = progress.unexplained = True
+        progress.unsaved = True
 
     def _write(self, now_s: float, save: bool, last: bool = False) -> None:
         explanations = self._weigh_tentative(now_s)
         ready = [each for each in self._progress if each in explanations or not each.tentative]
         pages = {each for each in ready if self._progress[each].should_page(each, now_s)}
-        for episode in ready:
-            progress = self._progress[episode]
-            first_page = episode in pages and not progress.paged
-            due = episode.ended or first_page or progress.is_due(now_s)
-            if due and episode not in explanations:
-                explanations[episode] = self._explain(episode, now_s)
         news = any(episode.spike_id is None for episode in ready)
+        first_pages = {each for each in pages if not self._progress[each].paged}
+        for episode in (each for each in ready if each not in explanations):
+            progress = self._progress[episode]
+            due = not first_pages and progress.is_due(episode, now_s)  # A page waits for no other.
+            if episode.ended or episode in first_pages or (due and progress.has_grown(episode)):
+                explanations[episode] = self._explain(episode, now_s)
+            elif due:
+                progress.refreshed(episode, now_s)
+                news = True
         if not (explanations or news or last or (save and self._feed.seqs != self._saved_seqs)):
             return
         with self._control.write() as records:
@@ -222,7 +225,7 @@ class Monitor:
         return faults
 
     def _explain(self, episode: Episode, now_s: float) -> api.Explanation:
-        self._progress[episode].explained(now_s)
+        self._progress[episode].refreshed(episode, now_s)
         services = self._detector.calls.connected((episode.environment, episode.services[0]))
         try:
             found = explained(self._telemetry, self._control, episode, services)

@@ -129,6 +129,16 @@ def test_one_slow_replica_is_seen_between_the_exports_of_healthy_ones():
     assert in_turns(feed, 100, [10, 10, 80, 10, 10]).incidents == ["firing"]
 
 
+def test_a_replica_that_has_stopped_delays_a_page_by_only_two_of_its_exports():
+    feed = Feed()
+    for second in range(60):
+        feed.now_s += 1
+        for instance in "abc" if second < 54 else "a":
+            drawn = feed.draw(feed.now_s - 1, feed.now_s, 10 if second < 54 else 100)
+            feed.send(*drawn, instance=instance)
+    assert feed.incidents == ["firing"]
+
+
 def test_a_replica_that_was_always_slower_is_no_spike():
     assert in_turns(Feed({50: 20}), 300, [10, 10, 10, 10, 80]).seen == {}
 

@@ -5,6 +5,7 @@ slower than the rest would look like a spike of the whole service.
 """
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,14 @@ from tailwatch.conventions import NS_PER_S
 
 ARRIVED = "arrived_s"
 ALL = 2**63 - 1
+OVERDUE_GAPS = 2  # A replica that has missed this many of its own exports is not waited for.
+GAP_KEPT = 0.9  # At each export, so that one long gap is soon forgotten.
+
+
+class _Report(NamedTuple):
+    end_ns: int  # Of its newest row.
+    heard_s: float
+    gap_s: float  # About the longest recent time between two of its exports.
 
 
 class Gatherer:
@@ -21,8 +30,7 @@ class Gatherer:
         """The first two name columns. No row waits for longer than `patience_s`."""
         self._service, self._instance, self._patience_s = service, instance, patience_s
         self._held: list[pa.Table] = []
-        # By service and replica: the end of its newest row, and when it was last heard from.
-        self._reported: dict[str, dict[str, tuple[int, float]]] = defaultdict(dict)
+        self._reported: dict[str, dict[str, _Report]] = defaultdict(dict)  # By service and replica.
 
     def complete(self, rows: pa.Table | None, now_s: float, everything: bool) -> pa.Table | None:
         """Take new rows, and return those that have nothing more to wait for."""
@@ -43,15 +51,18 @@ class Gatherer:
         ends = pa.table([self._keys(rows), rows[self._instance], rows["end_ns"]], ["k", "i", "end"])
         newest = ends.group_by(["k", "i"]).aggregate([("end", "max")]).to_pydict()
         for key, instance, end_ns in zip(newest["k"], newest["i"], newest["end_max"], strict=True):
-            self._reported[key][instance] = end_ns, now_s
+            gap_s = self._patience_s
+            if last := self._reported[key].get(instance):
+                gap_s = min(max(now_s - last.heard_s, GAP_KEPT * last.gap_s), gap_s)
+            self._reported[key][instance] = _Report(end_ns, now_s, gap_s)
 
     def _complete_until_ns(self, key: str, now_s: float) -> int:
         replicas = self._reported[key] = {
             instance: report
             for instance, report in self._reported[key].items()
-            if abs(now_s - report[1]) <= 2 * self._patience_s
+            if abs(now_s - report.heard_s) <= OVERDUE_GAPS * report.gap_s
         }
-        ends_ns = [end_ns for end_ns, _ in replicas.values()]
+        ends_ns = [report.end_ns for report in replicas.values()]
         if len(ends_ns) < 2:
             return ALL
         until_ns = max(min(ends_ns), max(ends_ns) - int(self._patience_s * NS_PER_S))
