@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import islice
 
 from tailwatch import api
 
@@ -71,15 +72,17 @@ def when(time: datetime, now: datetime) -> str:
 
 
 def symptom(incident: api.Incident) -> str:
-    """What is wrong, without why: the highest percentile that rose, against normal."""
-    verb = "is" if incident.status == "firing" else "was"
+    """What is wrong, without why: the highest percentile whose rise is near the largest."""
+    headline = f"{incident.service} {'is' if incident.status == 'firing' else 'was'} slow"
+    rises = {}
     for percentile in reversed(PERCENTILES):
         during_ms = percentile_ms(incident.explanation.during, percentile)
         normal_ms = percentile_ms(incident.explanation.normal, percentile)
         if during_ms and normal_ms and during_ms >= CLEAR_RISE * normal_ms:
             rise = f"p{percentile} rose from {ms(normal_ms)} to {ms(during_ms)}"
-            return f"{incident.service} {verb} slow: {rise}"
-    return f"{incident.service} {verb} slow"
+            rises[rise] = during_ms / normal_ms
+    telling = (rise for rise, times in rises.items() if times**2 >= max(rises.values()))
+    return ": ".join([headline, *islice(telling, 1)])
 
 
 def seen(pattern: api.Pattern) -> str:

@@ -45,6 +45,22 @@ def test_now_leads_with_the_worst_that_is_true(services, tone, said):
     assert said in lead.sentence
 
 
+@pytest.mark.parametrize(("state", "said"), [("healthy", "budget"), ("no_data", "No traces")])
+def test_a_spent_budget_is_told_unless_nothing_can_be_judged(state, said):
+    budget = api.Budget(state=api.BudgetState.EXHAUSTED)
+    objectives = [api.Objective(percentile=99, limit_ms=20, met=None, budget=budget)]
+    spent = service("a", state).model_copy(update={"objectives": objectives})
+    assert said in headline([spent], firing=[], stale=False).sentence
+
+
+@pytest.mark.parametrize(("p99_ms", "said"), [(110, "p90 rose"), (400, "p99 rose")])
+def test_the_title_names_a_percentile_that_really_rose(p99_ms, said):
+    normal, during = api.Latency(p90_ms=10, p99_ms=85), api.Latency(p90_ms=70, p99_ms=p99_ms)
+    explanation = api.Explanation(service="a", summary="", causes=[], normal=normal, during=during)
+    incident = api.Incident.model_construct(service="a", status="firing", explanation=explanation)
+    assert said in words.symptom(incident)
+
+
 def test_a_stalled_analyzer_is_not_all_well():
     assert headline([service("a")], firing=[], stale=True).sentence.startswith("Cannot tell")
 

@@ -134,7 +134,7 @@ def _title(incident: api.Incident) -> str:
 def _description(incident: api.Incident) -> str:
     explanation = incident.explanation
     lines = [] if explanation.summary == incident.summary else [explanation.summary]
-    for name in ("p50", "p99"):
+    for name in ("p50", "p90", "p99"):
         during, normal = (
             getattr(x, f"{name}_ms") for x in (explanation.during, explanation.normal)
         )

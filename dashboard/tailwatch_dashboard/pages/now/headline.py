@@ -50,15 +50,15 @@ def _worst(
         return "warn", f"{_are(names)} slow, though not yet for long enough to page."
     if names := [s.name for s in services if any(o.met is False for o in s.objectives)]:
         return "warn", f"{_are(names)} over the SLO for the last minute."
-    spent = api.BudgetState.EXHAUSTED
-    if names := [s.name for s in services if any(o.budget.state is spent for o in s.objectives)]:
-        return "warn", f"Nothing is slow now, but {_are(names)} out of error budget."
     if names := [service.name for service in services if is_failing(service.recent)]:
         return "warn", f"Nothing is slow, but {_are(names)} failing requests."
     if names := in_state(ServiceState.NO_DATA):
         if len(names) == len(services):
             return "warn", "No traces are arriving, so nothing can be judged."
         return "warn", f"Nothing is slow, but {_are(names)} sending no traces."
+    spent = api.BudgetState.EXHAUSTED
+    if names := [s.name for s in services if any(o.budget.state is spent for o in s.objectives)]:
+        return "warn", f"Nothing is slow now, but {_are(names)} out of error budget."
     if not in_state(ServiceState.HEALTHY):
         return "info", "Traces are arriving, and tailwatch is learning what is normal."
     return "good", "All is well: latency is normal."
