@@ -1,12 +1,11 @@
-"""The scheduler's CPU time for each request, with the least driver that can feed it.
+"""The scheduler's CPU time for each request, in the what-if simulator.
 
     python bench/scheduler.py [REQUESTS]
 
-Times include that driver, as a replay's would. `in time` is the share of capacity, or of the
+Times include the simulator's own. `in time` is the share of capacity, or of the
 offered load if that is less, that was answered by its deadline.
 """
 
-import heapq
 import itertools
 import random
 import sys
@@ -16,7 +15,7 @@ from typing import NamedTuple
 from tailwatch.conventions import NS_PER_MS, NS_PER_S
 from tailwatch.policy import Policy
 from tailwatch.scheduling import messages as m
-from tailwatch.scheduling.scheduler import Scheduler
+from tailwatch_analyzer.replay.simulator import Simulator
 
 
 class Case(NamedTuple):
@@ -49,37 +48,33 @@ CASES = {
 }
 
 
+class Driver(Simulator):
+    def __init__(self, case: Case) -> None:
+        super().__init__(case.policy, case.replicas)
+        self.case, self.luck = case, random.Random(0)
+
+    def run_batch(self, batch: m.RunBatch, now_ns: int) -> tuple[int, tuple[()]]:
+        usual_ms = self.case.fixed_ms + self.case.row_ms * batch.rows
+        return int(usual_ms * (0.9 + self.luck.random() / 5) * NS_PER_MS), ()
+
+    def start_up_ns(self, replica: int, now_ns: int) -> int:
+        return NS_PER_S
+
+
 def measure(case: Case, requests: int) -> str:
-    luck, scheduler = random.Random(0), Scheduler(case.policy, case.replicas)
+    driver = Driver(case)
+    luck, scheduler = driver.luck, driver.scheduler
     gaps = (luck.expovariate(case.rate_per_s / case.turn) for _ in range(requests // case.turn))
     arrivals_ns = [int(s * NS_PER_S) for s in itertools.accumulate(gaps)]
-    ends: list[tuple[int, int]] = []
-    timer_ns = never = sys.maxsize
-
-    def obey(commands: list[m.Command], now_ns: int) -> None:
-        nonlocal timer_ns
-        for command in commands:
-            if type(command) is m.RunBatch:
-                took_ms = (case.fixed_ms + case.row_ms * command.rows) * (0.9 + luck.random() / 5)
-                heapq.heappush(ends, (now_ns + int(took_ms * NS_PER_MS), command.replica))
-            elif type(command) is m.WakeAt:
-                timer_ns = command.at_ns
 
     began_s = time.process_time()
-    obey(scheduler.handle_all(map(m.ReplicaUp, range(case.replicas)), 0), 0)
     for turn, at_ns in enumerate(arrivals_ns):
-        while timer_ns <= at_ns or (ends and ends[0][0] <= at_ns):
-            if ends and ends[0][0] <= timer_ns:
-                now_ns, replica = heapq.heappop(ends)
-                obey(scheduler.handle(m.BatchDone(replica), now_ns), now_ns)
-            else:
-                now_ns, timer_ns = timer_ns, never
-                obey(scheduler.handle(m.Woke(), now_ns), now_ns)
+        driver.advance(at_ns)
         if case.turn == 1:
-            obey(scheduler.handle(m.Arrived(turn), at_ns), at_ns)
+            driver.tell(m.Arrived(turn), at_ns)
         else:
             numbers = range(turn * case.turn, (turn + 1) * case.turn)
-            obey(scheduler.handle_all(map(m.Arrived, numbers), at_ns), at_ns)
+            driver.tell([*map(m.Arrived, numbers)], at_ns)
     took_s = time.process_time() - began_s
 
     counts, size = scheduler.counts, case.policy.batching.max_size

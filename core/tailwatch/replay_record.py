@@ -85,6 +85,7 @@ class Recording:
     settings: list[tuple[int, Setting]]  # Each change, with the `unix_us` at which it was seen.
     # Chunks missing between the first and the last. Above 0, the load was higher than recorded.
     lost_chunks: int
+    holes: list[tuple[int, int]]  # From and to which `unix_us` they may have had rows.
 
 
 def write(
@@ -128,12 +129,22 @@ def _join(chunks: list[Chunk]) -> Recording:
     for chunk in chunks:
         if not settings or settings[-1][1] != chunk.setting:
             settings.append((chunk.unix_us, chunk.setting))
+    arrivals = [_unpack(chunk.arrivals, ARRIVALS, chunk.names) for chunk in chunks]
+    batches = [_unpack(chunk.batches, BATCHES, chunk.names) for chunk in chunks]
+
+    def last_us(at: int) -> int:
+        return max(int(each[at]["unix_us"].max(initial=0)) for each in (arrivals, batches))
+
+    resumed = [
+        at for at in range(1, len(chunks)) if chunks[at].sequence > chunks[at - 1].sequence + 1
+    ]
     return Recording(
         chunks[0].run,
-        _in_order([_unpack(chunk.arrivals, ARRIVALS, chunk.names) for chunk in chunks]),
-        _in_order([_unpack(chunk.batches, BATCHES, chunk.names) for chunk in chunks]),
+        _in_order(arrivals),
+        _in_order(batches),
         settings,
         chunks[-1].sequence - chunks[0].sequence + 1 - len(chunks),
+        [(last_us(at - 1), last_us(at)) for at in resumed],
     )
 
 

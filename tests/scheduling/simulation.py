@@ -1,7 +1,5 @@
-"""Drives the scheduler on a made-up clock, and checks its contract at every step."""
+"""The what-if simulator with made-up replicas. It checks the scheduler's contract at each step."""
 
-import heapq
-import itertools
 import random
 from collections import Counter
 from typing import NamedTuple
@@ -11,7 +9,7 @@ import numpy as np
 from tailwatch.conventions import NS_PER_MS
 from tailwatch.scheduling import messages as m
 from tailwatch.scheduling.messages import Phase, ShedReason
-from tailwatch.scheduling.scheduler import Scheduler
+from tailwatch_analyzer.replay.simulator import Simulator
 
 FOREVER_MS = 1e9
 
@@ -22,7 +20,7 @@ class Batch(NamedTuple):
     requests: list[int]
 
 
-class Simulation:
+class Simulation(Simulator):
     """A batch takes `service_ms(replica, rows, now_ms)`, and fails for the requests where
     `fails(replica, request, now_ms)`. A list given to `at` is told in one `handle_all`."""
 
@@ -35,27 +33,33 @@ class Simulation:
         remote_slots=(),
         start_ms=100,
     ):
-        self.scheduler = Scheduler(policy, replicas, remote_slots)
+        super().__init__(policy, replicas, remote_slots)
         self.service_ms, self.fails, self.start_ms = service_ms, fails, start_ms
         self.arrivals = {}  # Request: (event, arrived_ns, deadline_ns).
-        self.outcomes = {}  # Request: the replica that served it, or why it was shed.
-        self.latency_ms = {}
-        self.fallbacks = set()
         self.batches = []
         self.lifecycle = []  # (ms, command)
-        self.running = {}
         self.up = set()
-        self.exists = {status.replica for status in self.scheduler.replicas()}
-        self._starting = {}
         self._runs, self._hedges = Counter(), Counter()
         self._cancelled = set()
-        self._agenda = []
-        self._order = itertools.count()
-        self._timer = None
-        self.at(0, [m.ReplicaUp(replica) for replica in sorted(self.exists)])
+
+    @property
+    def outcomes(self):
+        """By request: the replica that served it, or why it was shed."""
+        return {request: getattr(how, "reason", how) for request, (_, how) in self.ends.items()}
+
+    @property
+    def latency_ms(self):
+        return {
+            request: (at_ns - self.arrivals[request][1]) / NS_PER_MS
+            for request, (at_ns, _) in self.ends.items()
+        }
+
+    @property
+    def fallbacks(self):
+        return {each for each, (_, how) in self.ends.items() if getattr(how, "fallback", False)}
 
     def at(self, ms, event):
-        self._plan(round(ms * NS_PER_MS), event)
+        self.plan(round(ms * NS_PER_MS), event)
         return self
 
     def arrive(self, times_ms, first=0, **fields):
@@ -70,14 +74,13 @@ class Simulation:
         return self.arrive(times_ms, **fields)
 
     def until(self, ms):
-        while self._agenda and self._agenda[0][0] <= ms * NS_PER_MS:
-            self._step(*heapq.heappop(self._agenda))
+        self.advance(ms * NS_PER_MS)
         return self
 
     def run(self):
         self.until(float("inf"))
         counts = self.scheduler.counts
-        assert self.outcomes.keys() == self.arrivals.keys()
+        assert self.ends.keys() == self.arrivals.keys()
         assert counts.arrived == counts.served + sum(counts.shed.values()) == len(self.arrivals)
         assert self.scheduler.waiting == self.scheduler.waiting_bytes == 0
         assert not any(status.outstanding for status in self.scheduler.replicas())
@@ -92,9 +95,8 @@ class Simulation:
     def in_time(self):
         return [
             request
-            for request, (_, arrived_ns, deadline_ns) in self.arrivals.items()
-            if not isinstance(self.outcomes[request], ShedReason)
-            and self.latency_ms[request] <= (deadline_ns - arrived_ns) / NS_PER_MS
+            for request, (at_ns, how) in sorted(self.ends.items())
+            if not isinstance(how, m.Shed) and at_ns <= self.arrivals[request][2]
         ]
 
     def order(self):
@@ -103,18 +105,23 @@ class Simulation:
     def phases(self):
         return [status.phase for status in self.scheduler.replicas()]
 
-    def _plan(self, at_ns, event):
-        heapq.heappush(self._agenda, (at_ns, order := next(self._order), event))
-        return order
+    def run_batch(self, batch, now_ns):
+        self._check_batch(now_ns, batch)
+        ms, replica = now_ns / NS_PER_MS, batch.replica
+        self.batches.append(Batch(ms, replica, batch.requests))
+        failed = [request for request in batch.requests if self.fails(replica, request, ms)]
+        return round(self.service_ms(replica, batch.rows, ms) * NS_PER_MS), failed
 
-    def _step(self, now_ns, order, planned):
+    def start_up_ns(self, replica, now_ns):
+        self.up.discard(replica)
+        return round(self.start_ms * NS_PER_MS)
+
+    def tell(self, told, now_ns):
         scheduler, waiting = self.scheduler, self.scheduler.waiting
-        events = planned if isinstance(planned, list) else [planned]
-        if not all(self._happens(now_ns, order, event) for event in events):
-            return
-        tell = scheduler.handle_all if planned is events else scheduler.handle
-        for command in tell(planned, now_ns):
-            self._obey(now_ns, command)
+        events = told if isinstance(told, list) else [told]
+        for event in events:
+            self._note(event, now_ns)
+        super().tell(told, now_ns)
         if isinstance(events[0], m.Arrived):
             assert scheduler.waiting <= max(waiting, scheduler.policy.max_queue)
         elif not isinstance(events[0], m.BatchDone):
@@ -122,76 +129,29 @@ class Simulation:
             assert {status.replica for status in statuses} == self.exists
             assert all(s.replica in self.up for s in statuses if s.phase is Phase.SERVING)
 
-    def _happens(self, now_ns, order, event):
+    def obey(self, command, now_ns):
+        match command:
+            case m.WakeAt(at_ns):
+                assert at_ns >= now_ns
+            case m.Shed(request, reason):
+                assert request not in self.ends
+                if reason in (ShedReason.EXPIRED, ShedReason.TIMED_OUT):
+                    assert now_ns >= self.arrivals[request][2]
+            case m.StartReplica(replica) | m.RestartReplica(replica) | m.StopReplica(replica):
+                assert (replica in self.exists) != isinstance(command, m.StartReplica)
+                self.up.discard(replica)
+                self.lifecycle.append((now_ns / NS_PER_MS, command))
+        super().obey(command, now_ns)
+
+    def _note(self, event, now_ns):
         match event:
             case m.Arrived():
                 timeout_ns = event.timeout_ns or int(self.scheduler.policy.deadline_ms * NS_PER_MS)
                 self.arrivals[event.request] = event, now_ns, now_ns + timeout_ns
             case m.Cancelled(request) if request in self.arrivals:
                 self._cancelled.add(request)
-            case m.Woke():
-                return order == self._timer
             case m.ReplicaUp(replica):
-                if now_ns and self._starting.get(replica) != order:
-                    return False
                 self.up.add(replica)
-            case m.ReplicaDown(replica):
-                if replica not in self.exists:
-                    return False
-                self._start(now_ns, replica)
-            case m.BatchDone(replica, failed):
-                if self.running.get(replica, (None,))[0] != order:
-                    return False
-                for request in self.running.pop(replica)[1]:
-                    if request not in failed and request not in self.outcomes:
-                        self._end(now_ns, request, replica)
-        return True
-
-    def _obey(self, now_ns, command):
-        match command:
-            case m.WakeAt(at_ns):
-                assert at_ns >= now_ns
-                self._timer = self._plan(at_ns, m.Woke())
-                return
-            case m.Shed(request, reason, fallback):
-                if reason in (ShedReason.EXPIRED, ShedReason.TIMED_OUT):
-                    assert now_ns >= self.arrivals[request][2]
-                if fallback:
-                    self.fallbacks.add(request)
-                self._end(now_ns, request, reason)
-                return
-            case m.RunBatch():
-                self._check_batch(now_ns, command)
-                self._run_batch(now_ns, command)
-                return
-            case m.StartReplica(replica):
-                assert replica not in self.exists
-                self.exists.add(replica)
-                self._start(now_ns, replica)
-            case m.RestartReplica(replica):
-                assert replica in self.exists
-                self._start(now_ns, replica)
-            case m.StopReplica(replica):
-                self.exists.remove(replica)
-                self._kill(replica)
-        self.lifecycle.append((now_ns / NS_PER_MS, command))
-
-    def _kill(self, replica):
-        self.up.discard(replica)
-        self.running.pop(replica, None)
-        self._starting.pop(replica, None)
-
-    def _start(self, now_ns, replica):
-        self._kill(replica)
-        up_ns = now_ns + round(self.start_ms * NS_PER_MS)
-        self._starting[replica] = self._plan(up_ns, m.ReplicaUp(replica))
-
-    def _run_batch(self, now_ns, batch):
-        ms, replica = now_ns / NS_PER_MS, batch.replica
-        self.batches.append(Batch(ms, replica, batch.requests))
-        failed = [request for request in batch.requests if self.fails(replica, request, ms)]
-        end_ns = now_ns + round(self.service_ms(replica, batch.rows, ms) * NS_PER_MS)
-        self.running[replica] = self._plan(end_ns, m.BatchDone(replica, failed)), batch.requests
 
     def _check_batch(self, now_ns, batch):
         assert batch.replica in self.up and batch.replica not in self.running
@@ -200,7 +160,7 @@ class Simulation:
             event, _, deadline_ns = self.arrivals[request]
             events.append(event)
             assert now_ns < deadline_ns
-            assert request not in self.outcomes and request not in self._cancelled
+            assert request not in self.ends and request not in self._cancelled
             runs[request] += 1
             assert runs[request] <= (not event.shadow) + (not batch.hedge)
         assert batch.rows == sum(event.rows for event in events)
@@ -208,8 +168,3 @@ class Simulation:
             assert batch.rows <= self.scheduler.policy.batching.max_size
             ((key, _),) = {(event.batch_key, event.shadow) for event in events}
             assert key is not None
-
-    def _end(self, now_ns, request, outcome):
-        assert request not in self.outcomes
-        self.outcomes[request] = outcome
-        self.latency_ms[request] = (now_ns - self.arrivals[request][1]) / NS_PER_MS

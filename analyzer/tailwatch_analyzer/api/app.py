@@ -26,10 +26,11 @@ from tailwatch_analyzer.api import (
     resources,
     slos,
     traces,
+    whatif,
 )
 
 ROUTES = (
-    *(charts, traces, resources, slos, explanations, comparisons),
+    *(charts, traces, resources, slos, explanations, comparisons, whatif),
     *(incidents, oncall, patterns, actions, registration),
 )
 STATUS_CODES = {NotFound: 404, Conflict: 409, Unavailable: 503}

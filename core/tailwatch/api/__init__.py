@@ -13,3 +13,4 @@ from tailwatch.api.services import *
 from tailwatch.api.silences import *
 from tailwatch.api.slos import *
 from tailwatch.api.webhooks import *
+from tailwatch.api.whatif import *

@@ -46,7 +46,14 @@ class Connection:
         return self._request("GET" if body is None else "POST", result, path, body, **query)
 
     def _request(
-        self, method: str, result: type[T], path: str, /, body: object = None, **query: Any
+        self,
+        method: str,
+        result: type[T],
+        path: str,
+        /,
+        body: object = None,
+        timeout_s: float | None = None,
+        **query: Any,
     ) -> T:
         try:
             reply = self._http.request(
@@ -55,6 +62,7 @@ class Connection:
                 params={name: value for name, value in query.items() if value is not None},
                 json=body,
                 headers=self._headers,
+                timeout=timeout_s or httpx.USE_CLIENT_DEFAULT,
             )
         except (httpx.InvalidURL, httpx.UnsupportedProtocol):
             raise UserError(

@@ -1,0 +1,1 @@
+"""What-if replay: recorded traffic through the real scheduler, under other settings."""
