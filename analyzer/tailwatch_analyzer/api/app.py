@@ -99,7 +99,8 @@ def _unless_api(dashboard: ASGIApp) -> ASGIApp:
 async def _refusal(_: Request, error: UserError) -> JSONResponse:
     if isinstance(error, Denied):
         return JSONResponse({"detail": str(error)}, error.status, error.headers)
-    return JSONResponse({"detail": str(error)}, STATUS_CODES.get(type(error), 400))
+    status = next((code for kind, code in STATUS_CODES.items() if isinstance(error, kind)), 400)
+    return JSONResponse({"detail": str(error)}, status)
 
 
 async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
