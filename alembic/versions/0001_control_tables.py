@@ -187,44 +187,25 @@ def upgrade() -> None:
     op.create_table(
         "actions",
         sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("kind", sa.String(), nullable=False),
         sa.Column("service", sa.String(), nullable=False),
         sa.Column("incident_id", sa.Integer(), nullable=True),
         sa.Column("actor", sa.String(), nullable=False),
         sa.Column("summary", sa.String(), nullable=False),
-        sa.Column("reason", sa.String(), nullable=False),
-        sa.Column("request", sa.JSON(), nullable=False),
-        sa.Column("changes", sa.JSON(), nullable=False),
-        sa.Column("replicas", sa.JSON(), nullable=False),
         sa.Column("status", sa.String(), nullable=False),
         sa.Column("error", sa.String(), nullable=True),
         sa.Column("applied_at", sa.DateTime(), nullable=False),
-        sa.Column("revision", sa.Integer(), nullable=True),
-        sa.Column("revision_after", sa.Integer(), nullable=True),
-        sa.Column("restores", sa.JSON(), nullable=False),
-        sa.Column("expires_at", sa.DateTime(), nullable=True),
-        sa.Column("revert_at", sa.DateTime(), nullable=True),
-        sa.Column("undoes", sa.Integer(), nullable=True),
-        sa.Column("undone_by", sa.Integer(), nullable=True),
-        sa.Column("measuring", sa.Boolean(), nullable=False),
-        sa.Column("effective_at", sa.DateTime(), nullable=True),
-        sa.Column("unchanged_at", sa.DateTime(), nullable=True),
-        sa.Column("overtaken", sa.Boolean(), nullable=False),
+        sa.Column("policy_before", sa.JSON(), nullable=False),
+        sa.Column("policy_after", sa.JSON(), nullable=False),
         sa.Column("before", sa.JSON(), nullable=False),
         sa.Column("after", sa.JSON(), nullable=False),
-        sa.Column("verdict", sa.JSON(), nullable=True),
+        sa.Column("measuring", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["incident_id"], ["incidents.id"], name=op.f("fk_actions_incident_id")
         ),
-        sa.ForeignKeyConstraint(["undoes"], ["actions.id"], name=op.f("fk_actions_undoes")),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_actions")),
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_actions_incident_id"), "actions", ["incident_id"], unique=False)
-    op.create_index(op.f("ix_actions_measuring"), "actions", ["measuring"], unique=False)
-    op.create_index(op.f("ix_actions_revert_at"), "actions", ["revert_at"], unique=False)
-    op.create_index(op.f("ix_actions_status"), "actions", ["status"], unique=False)
-    op.create_index(op.f("ix_actions_undoes"), "actions", ["undoes"], unique=False)
     op.create_table(
         "alerts",
         sa.Column("id", sa.Integer(), nullable=False),

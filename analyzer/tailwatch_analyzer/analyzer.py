@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 
 import pyarrow as pa
 
@@ -20,10 +21,8 @@ from tailwatch_analyzer.alerting.lifeline import Lifeline
 from tailwatch_analyzer.alerting.outbox import Outbox
 from tailwatch_analyzer.alerting.pager import Pager
 from tailwatch_analyzer.alerting.watchdog import ANALYZE_JOB, Passes, Watchdog
-from tailwatch_analyzer.moments import at_second
 from tailwatch_analyzer.monitor import Monitor
 from tailwatch_analyzer.remediation.actions import Actions
-from tailwatch_analyzer.remediation.steward import Steward
 from tailwatch_analyzer.remediation.targets import Targets
 from tailwatch_analyzer.slo.budgets import Budgets
 from tailwatch_analyzer.slo.check import BudgetCheck
@@ -39,7 +38,6 @@ STEP_EVERY_S = 0.35
 CHECK_EVERY_S = 2
 WATCH_EVERY_S = 2
 PUBLISH_EVERY_S = 1.5
-TEND_EVERY_S = 2
 UPKEEP_EVERY_S = 2
 ROLL_UP_EVERY_S = 20  # Readers add what is not yet rolled up, so this delays nothing.
 RETAIN_EVERY_S = 5
@@ -55,8 +53,7 @@ class Analyzer:
         self.telemetry = Telemetry(self.folder)
         self.control = Control(self.folder)
         self.targets = Targets(config.target)
-        self.actions = Actions(self.control, self.targets.of)
-        self.steward = Steward(self.telemetry, self.control, self.actions, self._tending_failed)
+        self.actions = Actions(self.telemetry, self.control, self.targets)
         self.faults, self.passes = Faults(), Passes()
         self.outbox = Outbox(self.control, config, self.faults)
         self.pager = Pager(self.outbox, config.dashboard_url)
@@ -99,7 +96,6 @@ class Analyzer:
             self.analyze: STEP_EVERY_S,
             self.check: CHECK_EVERY_S,
             self.publish: PUBLISH_EVERY_S,
-            self._tend: TEND_EVERY_S,
             self._keep_up: UPKEEP_EVERY_S,
             self._roll_up: ROLL_UP_EVERY_S,
             self._retain: RETAIN_EVERY_S,
@@ -177,14 +173,11 @@ class Analyzer:
 
     def _keep_up(self) -> None:
         telemetry = self.telemetry
-        for table in (telemetry.links, *telemetry.rolled_up, *telemetry.rollups):
-            table.maintain()
-
-    def _tend(self) -> None:
-        self.steward.step(at_second(self.passes.caught_up_s or 0))
-
-    def _tending_failed(self, error: Exception) -> None:
-        self.faults.note("tend step", error, time.time())
+        try:
+            for table in (telemetry.links, *telemetry.rolled_up, *telemetry.rollups):
+                table.maintain()
+        finally:
+            self.actions.measure(datetime.now(UTC))
 
     def _roll_up(self) -> None:
         for rollup in self.telemetry.rollups:

@@ -17,20 +17,12 @@ def uvicorn_options(tls: Tls | None) -> dict[str, Any]:
 
 
 def own_trust(tls: Tls | None) -> ssl.SSLContext:
-    return pinned(own_certificate(tls) if tls else None)
-
-
-def own_certificate(tls: Tls) -> str:
-    return str(_CERTIFICATE.findall(tls.cert.read_text("latin-1"))[0])
-
-
-def pinned(certificate: str | None) -> ssl.SSLContext:
-    """Trusts this certificate and no other, whatever name it is for and whoever signed it."""
+    """Trusts our own certificate and no other, whatever name it is for and whoever signed it."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN | _NO_CHECK_TIME
-    if certificate:
-        context.load_verify_locations(cadata=certificate)
+    if tls:
+        context.load_verify_locations(cadata=_CERTIFICATE.findall(tls.cert.read_text("latin-1"))[0])
     return context
 
 

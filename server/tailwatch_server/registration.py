@@ -8,10 +8,8 @@ from collections.abc import Sequence
 import httpx
 
 from tailwatch.config import Serve, Token
-from tailwatch.config.security import Tls
 from tailwatch.control import REGISTER_EVERY_S, REGISTER_PATH
 from tailwatch.network import address
-from tailwatch.tls import own_certificate
 
 TIMEOUT_S = 3
 
@@ -19,7 +17,7 @@ log = logging.getLogger("tailwatch")
 
 
 async def keep_registered(
-    serve: Serve, port: int, models: Sequence[str], grant: Token | None, tls: Tls | None
+    serve: Serve, port: int, models: Sequence[str], grant: Token | None, tls: bool
 ) -> None:
     """`grant` is the token with which the analyzer may call back. It lasts for this run only."""
     assert serve.register_with
@@ -28,8 +26,6 @@ async def keep_registered(
     offer = {
         "url": str(serve.public_url or f"{scheme}://{address(host, port)}"),
         "token": grant.secret.get_secret_value() if grant else None,
-        # A public URL may be that of a proxy, with a certificate of its own.
-        "certificate": own_certificate(tls) if tls and not serve.public_url else None,
     }
     secret = serve.register_token.get_secret_value() if serve.register_token else None
     headers = {"Authorization": f"Bearer {secret}"} if secret else {}

@@ -73,7 +73,7 @@ async def _serve(config: Config, entries: list[Entry], listener: socket.socket) 
         gc.freeze()
         gc.set_threshold(GC_AFTER_OBJECTS)
         if serve.register_with:
-            await keep_registered(serve, port, list(models.by_name), grant, config.tls)
+            await keep_registered(serve, port, list(models.by_name), grant, bool(tls))
         await asyncio.Event().wait()
 
     accepting = asyncio.create_task(front.serve(listener, models.catch_up, tls))

@@ -128,7 +128,7 @@ def test_a_fix_that_hides_the_evidence_does_not_change_the_cause(rig):
     with rig.analyzer.control.write() as records:
         fix = {"service": "fraud", "incident_id": 1, "actor": "local", "summary": "routing"}
         when = {"status": "applied", "applied_at": at_second(EPOCH_S + rig.now_s)}
-        records.add(Action(**fix, **when))
+        records.add(Action(**fix, **when, policy_before={}, policy_after={}))
     rig.play(100, served(rig, queue=40), gauges={waiting: 0.02})
     assert the_cause(rig) == ("fraud", "model", "b", "cpu.contention")
 

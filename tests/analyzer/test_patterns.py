@@ -155,24 +155,28 @@ def test_cost_counts_each_spike_once(rig, client):
 
 
 def test_the_fixes_that_worked(rig, client):
+    def latency(p99_ms, errors=0):
+        return {"requests": 100, "errors": errors, "p99_ms": p99_ms}
+
     tried = [
-        (MODEL, "more replicas", "helped"),
-        (MODEL, "more replicas", "no_change"),
-        (MODEL, "more replicas", "cannot_tell"),
-        (MODEL, "longer batches", "worse"),
-        (MODEL, "too soon to say", None),
-        (FEATURES, "longer cache", "helped"),
+        (MODEL, "more replicas", latency(20)),
+        (MODEL, "more replicas", latency(95)),
+        (MODEL, "longer batches", latency(130)),
+        (MODEL, "shed", latency(5, errors=40)),
+        (MODEL, "too soon to say", {}),
+        (FEATURES, "longer cache", latency(20)),
     ]
     with rig.analyzer.control.write() as records:
-        for found, summary, outcome in tried:
+        for found, summary, after in tried:
             spike, at = filed(records, found), at_second(EPOCH_S)
             texts = dict.fromkeys(("type", "severity", "environment", "summary", "advice"), "")
             times = dict.fromkeys(("started_at", "last_data_at", "opened_at"), at)
             about = {"service": "fraud", "services": [], "explanation": {}}
             incident = Incident(spike=spike, **texts, **times, **about)
             done = {"service": "fraud", "actor": "", "status": "applied", "applied_at": at}
-            figures = {"after": {"p99_ms": 20}, "verdict": outcome and {"outcome": outcome}}
-            records.add(Action(incident=incident, summary=summary, **done, **figures))
+            figures = {"before": latency(100), "after": after}
+            policies = {"policy_before": {}, "policy_after": {}}
+            records.add(Action(incident=incident, summary=summary, **done, **figures, **policies))
     (fix,) = client.pattern(1).fixes
     assert (fix.summary, fix.helped, fix.tried, fix.after_p99_ms) == ("more replicas", 1, 2, 20)
     assert [fix.summary for fix in client.pattern(2).fixes] == ["longer cache"]

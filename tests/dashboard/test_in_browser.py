@@ -122,24 +122,16 @@ def test_the_answer_needs_no_scrolling_and_a_viewer_cannot_apply_it(
 
 def test_an_operator_applies_the_fix_and_sees_latency_before_it(page, stage, incident, server):
     page.goto(f"/incidents/{incident.id}")
-    expect(page.locator("#fix-text code")).to_have_text("routing: round_robin to least_outstanding")
     page.get_by_role("button", name="Apply fix").click()
     expect(page.locator("#incident-results")).to_contain_text("By the-operator")
     assert server.state().policy.routing == Routing.LEAST_OUTSTANDING
     expect(page.get_by_label("Least outstanding")).to_be_checked()
     expect(page.locator("#incident-chart")).to_contain_text("Action 1")
 
-    expect(page.get_by_test_id("p50-before")).to_have_attribute("data-ms", re.compile(r"\d"))
     [action] = stage.client.actions()
     before_ms = page.get_by_test_id("p50-before").get_attribute("data-ms")
     assert float(before_ms) == action.before.p50_ms
     assert page.get_by_test_id("p99-after").get_attribute("data-ms") is None  # No traffic.
-
-    page.get_by_role("button", name="Undo").click()
-    expect(page.locator("#incident-results")).to_contain_text("Undone by the-operator")
-    expect(page.locator("#incident-results .pill").first).to_have_text("Cannot tell")
-    expect(page.get_by_role("button", name="Undo")).to_have_count(0)
-    assert server.state().policy.routing == Routing.ROUND_ROBIN
 
 
 def test_edits_outlast_refreshes_and_cannot_undo_an_unseen_change(page, incident, server):

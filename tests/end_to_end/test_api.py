@@ -116,9 +116,8 @@ def test_an_action_changes_only_what_it_names(stack):
     assert (action.status, action.summary) == ("applied", "batching.max_wait_ms: 0 to 2")
     batching = stack.client.server("digits").policy.batching
     assert (batching.max_size, batching.max_wait_ms) == (server.policy.batching.max_size, 2)
-    assert stack.client.act(request).id == action.id
     with pytest.raises(Conflict, match="changed meanwhile"):
-        stack.client.act(request.model_copy(update={"change": {"max_queue": 9}}))
+        stack.client.act(request)
     with pytest.raises(Conflict, match="already has"):
         stack.client.act(ActionRequest(service="digits", change=change))
     with pytest.raises(UserError, match=r"batching\.max_size"):

@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailwatch import api
-from tailwatch.config import Serve
-from tailwatch.config.targets import Offer
+from tailwatch.config import Serve, Target
 from tailwatch.control import REGISTER_PATH, STATE_PATH
 from tailwatch.errors import Conflict, UserError
 from tailwatch.policy import Policy
@@ -121,7 +120,7 @@ def test_a_server_registers_with_an_operators_token(tmp_path, lookup_model):
 
 def test_a_service_is_held_by_its_first_server_until_that_falls_silent():
     registry = Registry()
-    first, second = (Offer(service="fraud", url=f"http://127.0.0.1:{port}") for port in (1, 2))
+    first, second = (Target(service="fraud", url=f"http://127.0.0.1:{port}") for port in (1, 2))
     registry.add(first, 0)
     with pytest.raises(Conflict, match="already registered"):
         registry.add(second, HELD_S - 1)

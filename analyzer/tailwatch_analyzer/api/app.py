@@ -99,8 +99,7 @@ def _unless_api(dashboard: ASGIApp) -> ASGIApp:
 async def _refusal(_: Request, error: UserError) -> JSONResponse:
     if isinstance(error, Denied):
         return JSONResponse({"detail": str(error)}, error.status, error.headers)
-    status = next((code for kind, code in STATUS_CODES.items() if isinstance(error, kind)), 400)
-    return JSONResponse({"detail": str(error)}, status)
+    return JSONResponse({"detail": str(error)}, STATUS_CODES.get(type(error), 400))
 
 
 async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:

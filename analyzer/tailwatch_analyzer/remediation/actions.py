@@ -1,200 +1,143 @@
-"""Previews, applies and undoes actions, one at a time for each service."""
+"""Applies a change to a model server, records it, and measures latency before and after."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
 
 from tailwatch import api
-from tailwatch.errors import Conflict, NotFound, Unavailable, UserError
-from tailwatch_analyzer.remediation import changes
-from tailwatch_analyzer.remediation.journal import Journal, retire
-from tailwatch_analyzer.remediation.target import Controllable, Snapshot, stale_revision
-from tailwatch_store.control.actions import later_in_force
+from tailwatch.control import PolicyUpdate
+from tailwatch.errors import Conflict, Unavailable, UserError
+from tailwatch.policy import Policy
+from tailwatch_analyzer.moments import unix_ns
+from tailwatch_analyzer.percentiles import latency_of
+from tailwatch_analyzer.remediation.targets import Targets, stale_revision
 from tailwatch_store.control.database import Control
 from tailwatch_store.control.models import Action, Incident
+from tailwatch_store.queries import Telemetry, Window
+from tailwatch_store.queries.latency import latency_bins
 
-TURN_S = 20  # The longest wait for another action on the same service.
-MOST_RECALLED = 100  # How far back a repeated request is recognized.
-
-
-class Superseded(Conflict):
-    """Nothing of an action is left to undo."""
+WINDOW = timedelta(seconds=30)
+DRAIN = timedelta(seconds=1)  # Requests that end this soon were queued under the old policy.
+EXPORT_LAG = timedelta(seconds=10)
 
 
 class Actions:
-    def __init__(self, control: Control, target_of: Callable[[str], Controllable]) -> None:
-        self._control, self._target_of = control, target_of
-        self._journal = Journal(control)
-        self._turns: dict[str, threading.Lock] = {}
-
-    def preview(self, request: api.ActionRequest) -> api.Preview:
-        target = self._target_of(request.service)
-        return self._preview(request, target, target.read())
+    def __init__(self, telemetry: Telemetry, control: Control, targets: Targets) -> None:
+        self._telemetry, self._control, self._targets = telemetry, control, targets
+        self._one_at_a_time = threading.Lock()
+        with control.write() as records:
+            for action in records.newest(Action, status="applying"):
+                action.status = "failed"
+                action.error = "tailwatch stopped while applying it. Check the server's settings."
 
     def apply(self, request: api.ActionRequest, actor: str) -> api.Action:
-        """A request that is refused leaves no entry. One that fails on its way does."""
-        target = self._target_of(request.service)
-        entry = Action(
-            kind="restart" if request.restart else "change",
-            service=request.service,
-            incident_id=self._incident_id(request),
-            actor=actor,
-            summary=_asked(request),
-            reason=request.reason,
-            request=request.model_dump(mode="json"),
-        )
-        with self._turn(request.service):
+        """A change that is refused leaves no record. One that fails on its way does."""
+        if request.incident_id is not None:
+            with self._control.read() as records:
+                records.get(Incident, request.incident_id)
+        with self._one_at_a_time:
             try:
-                now = self._journal.settle(request.service, target)
-                if done := self._done_already(request, now):
-                    return done
-                preview = self._preview(request, target, now)
+                server = self._targets.state(request.service)
             except Unavailable as error:
-                self._journal.note_failure(entry, error)
+                self._finish(self._begin(request, actor, {}, request.change), error)
                 raise
-            entry.summary, entry.revision = preview.summary, now.revision
-            entry.replicas = now.replicas
-            entry.changes = [change.model_dump() for change in preview.changes]
-            if request.expires_after_s:
-                entry.expires_at = datetime.now(UTC) + timedelta(seconds=request.expires_after_s)
-            if replica := preview.request.restart:
-                return self._journal.carry_out(entry, lambda: target.restart(now.revision, replica))
-            values = {change.key: change.after for change in preview.changes}
-            return self._journal.carry_out(entry, partial(target.change, now.revision, values))
-
-    def undo(
-        self, action_id: int, actor: str, kind: api.ActionKind = "undo", reason: str = ""
-    ) -> api.Action:
-        """Put back the settings that are still as the action left them."""
-        action = self._stored(action_id)
-        if action.kind != "change":
-            raise UserError(f"Action {action_id} is no change of settings, so it cannot be undone.")
-        entry = Action(
-            kind=kind,
-            service=action.service,
-            incident_id=action.incident_id,
-            actor=actor,
-            summary=f"Undo action {action_id}",
-            reason=reason,
-            undoes=action_id,
-        )
-        with self._turn(action.service):
+            if request.revision not in (None, server.revision):
+                raise stale_revision(request.service)
+            policy = _changed(server.policy, request.change)
+            before, after = server.policy.model_dump(mode="json"), policy.model_dump(mode="json")
+            action_id = self._begin(request, actor, before, after)
             try:
-                if not action.undone_by:
-                    target = self._target_of(action.service)
-                    now = self._journal.settle(action.service, target)
-                if undone_by := (action := self._stored(action_id)).undone_by:
-                    return api.Action.model_validate(self._stored(undone_by))
-                values, left = self._still_its_own(action, now)
-                back = changes.differences(now.settings, target.rehearse(now.revision, values))
+                update = PolicyUpdate(revision=server.revision, policy=policy)
+                self._targets.update(request.service, update)
             except UserError as error:
-                self._not_undone(entry, error)
+                self._finish(action_id, error)
                 raise
-            entry.summary, entry.revision = changes.summary(back), now.revision
-            entry.changes = [change.model_dump() for change in back]
-            if left:
-                entry.reason = f"{reason} Left as changed since: {', '.join(left)}.".strip()
-            return self._journal.carry_out(entry, partial(target.change, now.revision, values))
+            self._finish(action_id, None)
+            return self._measure(action_id, datetime.now(UTC))
 
-    def look(self, service: str) -> Snapshot:
-        """The target, while no action of ours is under way or in doubt."""
-        with self._turn(service):
-            return self._journal.settle(service, self._target_of(service))
+    def measure(self, now: datetime) -> None:
+        with self._control.read() as records:
+            measuring = [action.id for action in records.newest(Action, measuring=True)]
+        for action_id in measuring:
+            self._measure(action_id, now)
 
-    def _preview(
-        self, request: api.ActionRequest, target: Controllable, now: Snapshot
-    ) -> api.Preview:
-        if request.revision not in (None, now.revision):
-            raise stale_revision(request.service)
-        replica = request.restart and changes.replica_named(request.restart, now.replicas)
-        found = []
-        if request.change:
-            after = target.rehearse(now.revision, changes.wanted(request, now.settings))
-            if not (found := changes.differences(now.settings, after)):
-                raise Conflict("The server already has these settings.")
-        return api.Preview(
-            summary=changes.summary(found) or _asked(request),
-            changes=found,
-            warnings=list(changes.warnings(request, found, now)),
-            request=request.model_copy(update={"revision": now.revision, "restart": replica}),
+    def _begin(
+        self, request: api.ActionRequest, actor: str, before: dict[str, Any], after: dict[str, Any]
+    ) -> int:
+        action = Action(
+            service=request.service,
+            incident_id=request.incident_id,
+            actor=actor,
+            summary="; ".join(_differences(before, after))[:500],
+            status="applying",
+            applied_at=datetime.now(UTC),
+            policy_before=before,
+            policy_after=after if before else {},
         )
+        with self._control.write() as records:
+            return records.add(action).id
 
-    def _done_already(self, request: api.ActionRequest, now: Snapshot) -> api.Action | None:
-        """One that names a revision is done once. Any other, once until something else is done."""
-        if request.revision == now.revision:
-            return None
+    def _finish(self, action_id: int, error: UserError | None) -> None:
+        with self._control.write() as records:
+            action = records.get(Action, action_id)
+            action.status, action.error = ("failed", str(error)) if error else ("applied", None)
+            action.measuring = error is None
+
+    def _measure(self, action_id: int, now: datetime) -> api.Action:
+        """Each window stops at the neighbouring action, so it shows one policy only."""
         with self._control.read() as records:
-            for each in records.newest(
-                Action, MOST_RECALLED, service=request.service, status="applied"
-            ):
-                if each.request == request.model_dump(mode="json") and (
-                    request.revision is not None
-                    or (each.revision_after == now.revision and (each.changes or each.measuring))
-                ):
-                    return api.Action.model_validate(each)
-        return None
+            action = records.get(Action, action_id)
+            at = action.applied_at
+            others = records.newest(Action, 100, service=action.service, status="applied")
+            starts = [other.applied_at + DRAIN for other in others if other.id < action_id]
+            ends = [other.applied_at for other in others if other.id > action_id]
+            if incident := action.incident:
+                starts.append(incident.started_at)  # Calm seconds would hide how bad it was.
+            end = min([at + DRAIN + WINDOW, *ends])
+            where = {"service": action.service, "environment": incident and incident.environment}
+        before = self._latency(max([at - WINDOW, *starts]), at, where)
+        after = self._latency(at + DRAIN, end, where)
+        with self._control.write() as records:
+            action = records.get(Action, action_id)
+            action.before, action.after, action.measuring = before, after, now < end + EXPORT_LAG
+            return api.Action.model_validate(action)
 
-    def _still_its_own(self, action: Action, now: Snapshot) -> tuple[dict[str, object], list[str]]:
-        """The values to put back, and the keys that someone has changed since."""
-        if action.status != "applied":
-            raise Superseded(f"Action {action.id} was not applied, so there is nothing to undo.")
-        with self._control.read() as records:
-            taken = {key for later in later_in_force(records, action) for key in later.restores}
-        values = {
-            key: action.restores[key]
-            for key, after in ((change["key"], change["after"]) for change in action.changes)
-            if key in action.restores and key not in taken and now.settings.get(key) == after
-        }
-        left = [change["key"] for change in action.changes if change["key"] not in values]
-        if not values:
-            since = ", ".join(f"{key} is {changes.shown(now.settings.get(key))}" for key in left)
-            raise Superseded(
-                f"What action {action.id} set has been changed since ({since}), and stays so."
-            )
-        return values, left
-
-    def _not_undone(self, entry: Action, error: UserError) -> None:
-        """An automatic undo is tried until the server answers, and logged once for each cause."""
-        assert entry.undoes
-        automatic = entry.kind != "undo"
-        with self._control.read() as records:
-            tries = records.newest(Action, 1, undoes=entry.undoes, kind=entry.kind)
-            is_news = not tries or tries[0].error != str(error)
-        if is_news if automatic else isinstance(error, Unavailable | NotFound):
-            self._journal.note_failure(entry, error)
-        if automatic and isinstance(error, Superseded):
-            with self._control.write() as records:
-                retire(records, records.get(Action, entry.undoes))
-
-    def _incident_id(self, request: api.ActionRequest) -> int | None:
-        with self._control.read() as records:
-            if request.incident_id is not None:
-                named = records.get(Incident, request.incident_id)
-                if request.service not in (named.service, *named.services):
-                    raise UserError(f"Incident {named.id} is not about {request.service!r}.")
-                return named.id
-            firing = records.incidents(firing=True, limit=None)
-            return next((e.id for e in firing if e.service == request.service and e.spike_id), None)
-
-    def _stored(self, action_id: int) -> Action:
-        with self._control.read() as records:
-            return records.get(Action, action_id)
-
-    @contextmanager
-    def _turn(self, service: str) -> Iterator[None]:
-        turn = self._turns.setdefault(service, threading.Lock())
-        if not turn.acquire(timeout=TURN_S):
-            raise Conflict(f"Another action on {service!r} is being applied. Try again after it.")
-        try:
-            yield
-        finally:
-            turn.release()
+    def _latency(self, start: datetime, end: datetime, where: dict[str, Any]) -> dict[str, Any]:
+        if end <= start:
+            return {}
+        bins = latency_bins(self._telemetry, Window(unix_ns(start), unix_ns(end)), **where)
+        return latency_of(bins.to_pandas()).model_dump()
 
 
-def _asked(request: api.ActionRequest) -> str:
-    if request.restart:
-        return changes.restarting(request.restart)
-    values = changes.flattened(request.change, ())
-    return "; ".join(f"{key}: to {changes.shown(value)}" for key, value in values.items())[:500]
+def _changed(policy: Policy, change: Mapping[str, Any]) -> Policy:
+    def merge(old: Any, new: Any) -> Any:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            return new
+        return old | {key: merge(old.get(key), value) for key, value in new.items()}
+
+    try:
+        changed = Policy.model_validate(merge(policy.model_dump(), change))
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise UserError(f"The change is not valid. {'; '.join(problems)}.") from None
+    if changed == policy:
+        raise Conflict("The server already has these settings.")
+    return changed
+
+
+def _differences(
+    before: Mapping[str, Any], after: Mapping[str, Any], path: str = ""
+) -> Iterator[str]:
+    def shown(value: object) -> str:
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    for key, value in after.items():
+        if isinstance(value, dict) and key in before:
+            yield from _differences(before[key], value, f"{path}{key}.")
+        elif key not in before:
+            yield f"{path}{key}: to {shown(value)}"
+        elif before[key] != value:
+            yield f"{path}{key}: {shown(before[key])} to {shown(value)}"

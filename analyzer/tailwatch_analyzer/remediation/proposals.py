@@ -1,79 +1,46 @@
-"""The fixes for an incident: what has worked against its pattern, then what fits its cause."""
+"""The changes to a model server's policy that answer a cause."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
+from typing import Any
 
-from tailwatch.api import Action, ActionRequest, Fix, Incident, Outcome, Remedies
+from tailwatch.api import ActionRequest, Cause, Fix, Incident
 from tailwatch.control import ServerState
-from tailwatch_analyzer.remediation import changes
-from tailwatch_analyzer.remediation.answers import STOPGAP_S, Answer, Situation, answers
-from tailwatch_analyzer.remediation.model_server import WEIGHTS, snapshot_of
-
-OF_THE_MOMENT = {"isolated", WEIGHTS}  # Their old values name what was to blame then.
+from tailwatch.conventions import Stage
+from tailwatch.policy import Batching, Routing
+from tailwatch_analyzer.wording import milliseconds
 
 
-def propose(
-    incident: Incident,
-    server: ServerState | None,
-    taken: Sequence[Action],
-    past: Mapping[int, Action],
-) -> Remedies:
-    """`taken` are this incident's actions. `past` has those of its pattern's fixes, by id."""
-    if incident.status == "resolved":
-        return Remedies(fixes=[], otherwise="It is over, so there is nothing to change.")
-    if not incident.explanation.causes:
-        advice = incident.advice or "Check what changed when it began."
-        return Remedies(fixes=[], otherwise=f"Its cause is not known. {advice}")
-    cause = incident.explanation.causes[0]
-    if server is None:
-        why = f"tailwatch cannot change {incident.service}, since it is no target."
-        return Remedies(fixes=[], otherwise=f"{why} {cause.advice}")
-
-    settings = snapshot_of(server).settings
-    in_vain = [
-        (_values(action), action.summary)
-        for action in taken
-        if action.verdict and action.verdict.outcome in (Outcome.NO_CHANGE, Outcome.WORSE)
+def propose(incident: Incident, server: ServerState) -> list[Fix]:
+    if incident.status == "resolved" or not incident.explanation.causes:
+        return []
+    about = {"service": incident.service, "revision": server.revision, "incident_id": incident.id}
+    return [
+        Fix(title=title, reason=reason, action=ActionRequest.model_validate(about | {"change": to}))
+        for title, reason, to in _answers(incident.explanation.causes[0], server)
     ]
-    fixes = []
-    for answer in _ranked(answers(Situation(cause, incident.explanation, server)), incident, past):
-        new = changes.differences(settings, answer.change)
-        summary = changes.restarting(answer.restart) if answer.restart else changes.summary(new)
-        tried = any(summary == said or (answer.change == was != {}) for was, said in in_vain)
-        if summary and not tried:
-            request = ActionRequest(
-                service=incident.service,
-                change=answer.change,
-                restart=answer.restart,
-                revision=server.revision,
-                incident_id=incident.id,
-                reason=answer.title,
-                expires_after_s=STOPGAP_S if answer.stopgap else None,
-                keep=answer.stopgap,
-            )
-            fixes.append(
-                Fix(title=answer.title, reason=answer.reason, summary=summary, action=request)
-            )
-    none = f"No {'other ' if taken else ''}setting of the server will help. {cause.advice}"
-    return Remedies(fixes=fixes, otherwise="" if fixes else none)
 
 
-def _ranked(fitting: list[Answer], incident: Incident, past: Mapping[int, Action]) -> list[Answer]:
-    proven: dict[frozenset[str], Answer] = {}
-    fixes = incident.pattern.fixes if incident.pattern else []
-    for fix in sorted(fixes, key=lambda fix: -(fix.helped + 1) / (fix.tried + 2)):
-        if past[fix.action_id].service != incident.service:
-            continue
-        values = _values(past[fix.action_id])
-        answer = next((each for each in fitting if each.change.keys() == values.keys()), None)
-        if answer is None and values and not values.keys() & OF_THE_MOMENT:
-            answer = Answer("Do what helped before", "", values)
-        if answer:
-            record = f"It helped against this pattern {fix.helped} of {fix.tried} times."
-            answer = replace(answer, reason=f"{record} {answer.reason}".strip())
-            proven.setdefault(frozenset(values), answer)
-    return [*proven.values(), *(each for each in fitting if frozenset(each.change) not in proven)]
-
-
-def _values(action: Action) -> dict[str, object]:
-    return {change.key: change.after for change in action.changes}
+def _answers(cause: Cause, server: ServerState) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    policy = server.policy
+    queueing = cause.stage is Stage.QUEUE
+    uneven = len(server.replicas) > 1 and (cause.instance is not None or queueing)
+    if uneven and policy.routing is Routing.ROUND_ROBIN:
+        yield (
+            "Route by least outstanding requests",
+            "Round-robin gives a slow replica its full share, and those requests queue behind it. "
+            "Least outstanding sends each request to a replica that is free.",
+            {"routing": Routing.LEAST_OUTSTANDING},
+        )
+    if queueing and policy.batching.max_wait_ms > 0:
+        yield (
+            "Stop waiting for batches to fill",
+            f"Requests wait up to {milliseconds(policy.batching.max_wait_ms)} for others. "
+            "Without that wait, batches still grow by themselves under load.",
+            {"batching": {"max_wait_ms": 0}},
+        )
+    if queueing and policy.batching.max_size < (usual := Batching().max_size):
+        yield (
+            f"Allow batches of up to {usual}",
+            f"Batches are limited to {policy.batching.max_size}. Larger ones clear a queue faster.",
+            {"batching": {"max_size": usual}},
+        )

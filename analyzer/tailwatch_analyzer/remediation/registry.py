@@ -6,7 +6,7 @@ Nothing is stored: a server registers again every few seconds, so this fills aga
 import threading
 from dataclasses import dataclass
 
-from tailwatch.config.targets import Offer
+from tailwatch.config import Target
 from tailwatch.control import REGISTER_EVERY_S
 from tailwatch.errors import Conflict
 
@@ -19,7 +19,7 @@ MAX_SERVICES = 1000
 
 @dataclass(frozen=True)
 class _Entry:
-    target: Offer
+    target: Target
     seen_s: float
 
 
@@ -28,12 +28,12 @@ class Registry:
         self._entries: dict[str, _Entry] = {}
         self._lock = threading.Lock()
 
-    def targets(self, now_s: float) -> dict[str, Offer]:
+    def targets(self, now_s: float) -> dict[str, Target]:
         with self._lock:
             self._forget(now_s)
             return {service: entry.target for service, entry in self._entries.items()}
 
-    def add(self, target: Offer, now_s: float) -> None:
+    def add(self, target: Target, now_s: float) -> None:
         with self._lock:
             self._forget(now_s)
             held = self._entries.get(target.service)

@@ -11,6 +11,7 @@ from tailwatch_cli.terminal import printable
 
 if TYPE_CHECKING:
     from tailwatch import Client
+    from tailwatch.config import Config
 
 
 class Verb(StrEnum):
@@ -29,9 +30,8 @@ def webhook(
 ) -> None:
     """List or test the webhooks of the `tailwatch up` on this machine, or show their log."""
     from tailwatch.config import load_config
-    from tailwatch_cli.connecting import connect
 
-    with connect(load_config(config, data=data, host=host, port=port)) as client:
+    with _connect(load_config(config, data=data, host=host, port=port)) as client:
         if verb is Verb.TEST:
             tests = client.test_webhooks(name)
             _show([f"{each.receiver}: {each.error or 'delivered'}" for each in tests])
@@ -63,3 +63,21 @@ def _log(client: "Client", name: str | None) -> list[str]:
 
 def _show(lines: list[str]) -> None:
     print("\n".join(map(printable, lines)) or "There is none.")
+
+
+def _connect(config: "Config") -> "Client":
+    import httpx
+
+    from tailwatch import Client
+    from tailwatch.config import Role
+    from tailwatch.network import local_url
+    from tailwatch.tls import own_trust
+    from tailwatch_cli.tokens import with_tokens
+    from tailwatch_store.folder import Folder
+
+    if (folder := Folder(config.data)).tokens.exists():
+        config = with_tokens(config, folder)
+    secrets = (t.secret.get_secret_value() for t in config.token if t.role is Role.OPERATOR)
+    http = httpx.Client(timeout=60, trust_env=False, verify=own_trust(config.tls))
+    url = local_url(config.host, config.port, tls=config.tls is not None)
+    return Client(url, next(secrets, None), http=http)

@@ -50,9 +50,6 @@ QUERIES: dict[str, Select[*tuple[Any, ...]]] = {
     "actions": select(
         *(Action.id, Action.service, Action.incident_id, Action.actor, Action.summary),
         *(Action.status, Action.error, Action.applied_at),
-        *(Action.kind, Action.reason, Action.expires_at, Action.undoes, Action.undone_by),
-        Action.verdict["outcome"].as_string().label("verdict"),
-        Action.verdict["summary"].as_string().label("verdict_summary"),
         *(
             column[figure].as_float().label(f"{column.key}_{figure}")
             for column in (Action.before, Action.after)

@@ -9,6 +9,19 @@ from tailwatch import api
 from tailwatch_store.control.models import Action, Incident, Spike
 
 MOST_ACTIONS = 100  # The latest of a pattern.
+LEAST_GAIN = 0.2  # Smaller changes between two half-minutes happen by themselves.
+MOST_NEW_ERRORS = 0.01  # Shedding the slow requests is no cure.
+
+
+def helped(action: Action) -> bool | None:
+    """None: it cannot be told, or not yet."""
+    before, after = api.Latency(**action.before), api.Latency(**action.after)
+    levels = ((before.p99_ms, after.p99_ms), (before.p90_ms, after.p90_ms))
+    ratio = next((now / then for then, now in levels if then and now), None)
+    if action.measuring or ratio is None:
+        return None
+    new_errors = after.errors / after.requests - before.errors / before.requests
+    return ratio <= 1 - LEAST_GAIN and new_errors <= MOST_NEW_ERRORS
 
 
 def fixes_of(session: Session, pattern_id: int) -> list[api.PastFix]:
@@ -19,7 +32,7 @@ def fixes_of(session: Session, pattern_id: int) -> list[api.PastFix]:
     )
     tries: dict[str, list[Action]] = defaultdict(list)
     for action in session.scalars(taken.order_by(Action.id.desc()).limit(MOST_ACTIONS)):
-        if action.outcome not in (None, api.Outcome.CANNOT_TELL):
+        if helped(action) is not None:
             tries[action.summary].append(action)
     fixes = [
         api.PastFix(
@@ -33,6 +46,6 @@ def fixes_of(session: Session, pattern_id: int) -> list[api.PastFix]:
             after_p99_ms=good[0].after.get("p99_ms"),
         )
         for summary, actions in tries.items()
-        if (good := [each for each in actions if each.outcome == api.Outcome.HELPED])
+        if (good := list(filter(helped, actions)))
     ]
     return sorted(fixes, key=lambda fix: -fix.action_id)

@@ -106,7 +106,7 @@ def register(app: Dash, backend: Backend) -> None:
             return notice("bad", "Not applied.", " ".join(problems))
         request = api.ActionRequest(
             service=base["service"],
-            change={"routing": routing, "batching": batching.model_dump(include=set(BATCHING))},
+            change={"routing": routing, "batching": batching.model_dump()},
             revision=base["revision"],
             incident_id=int(incident_id),
         )

@@ -97,7 +97,6 @@ def register(app: Dash, backend: Backend) -> None:
     arguments = [State("incident-id", "data")]
     refresh.register(app, backend, "incident", draw, SLOTS, arguments, also_on=outcomes)
     remedy.register(app, backend)
-    results.register(app, backend)
     controls.register(app, backend)
     response.register(app, backend)
     record.register(app, backend)
@@ -106,7 +105,7 @@ def register(app: Dash, backend: Backend) -> None:
 def draw(moment: Moment, incident_id: str) -> Drawing:
     client = moment.client
     incident = client.incident(int(incident_id))
-    actions = client.actions(incident_id=incident.id, limit=20)
+    actions = client.actions(incident_id=incident.id, limit=10)
     server = _server(moment, incident.service)
     explained = account.is_explained(incident)
     own = incident.type is api.IncidentType.TAILWATCH
@@ -140,7 +139,7 @@ def _server(moment: Moment, service: str) -> remedy.Server:
 
 def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) -> dict[str, Any]:
     client, explanation = moment.client, incident.explanation
-    applied = [action for action in reversed(actions) if action.status == "applied"]
+    applied = [action.applied_at for action in actions if action.status == "applied"]
     is_spike = incident.type in troubles.SPIKES
     last = incident.ended_at or (incident.last_data_at if is_spike else moment.now)
     margin = max(LEAST_MARGIN, (last - incident.started_at) / 2)
@@ -159,7 +158,7 @@ def _chart(moment: Moment, incident: api.Incident, actions: list[api.Action]) ->
         *resource_panels(readings, suspect),
     ]
     marks = [Mark(incident.started_at, incident.ended_at or window.end)]
-    marks += [Mark(action.applied_at, label=results.label(action)) for action in applied]
+    marks += [Mark(time, label=f"Action {n}") for n, time in enumerate(sorted(applied), 1)]
     missing = ", ".join(unavailable(readings))
     return {
         "incident-unavailable.children": missing and f"Readings unavailable: {missing}.",

@@ -8,7 +8,7 @@ from dash.development.base_component import Component
 from tailwatch import api
 from tailwatch.client import Client
 from tailwatch.control import ServerState
-from tailwatch.errors import Unavailable, UserError
+from tailwatch.errors import UserError
 from tailwatch_dashboard.backend import Backend
 from tailwatch_dashboard.widgets import card, muted, notice, prose
 
@@ -80,9 +80,9 @@ def act(client: Client, request: api.ActionRequest) -> Component:
     try:
         action = client.act(request)
     except UserError as error:
-        # With no answer it may have gone through, and its entry below will say.
-        lead = "Not confirmed." if isinstance(error, Unavailable) else "Not applied."
-        return notice("bad", lead, str(error))
+        return notice("bad", "Not applied.", str(error))
+    if action.status == "failed":
+        return notice("bad", "Not applied.", action.error or "")
     return notice("good", "Applied", action.summary)
 
 
@@ -109,19 +109,14 @@ def _proposal(
         return [advice], None
     if any(action.measuring for action in actions):
         # A second change now would spoil the comparison for the first.
-        watch = html.P("It is measured below, and gets its verdict there.")
+        watch = html.P("Latency before and after the change is compared live, below.")
         return [html.H3("Watch the effect"), watch], None
     if server is None:
         how = "tailwatch can apply fixes to a `tailwatch serve` that is listed as a `[[target]]`."
         return [advice, muted(prose(how))], None
     if isinstance(server, UserError):
         return [advice, notice("warn", "No fix can be proposed.", str(server))], None
-    remedies = client.remedies(incident.id)
-    if not remedies.fixes:
-        return [html.P(prose(remedies.otherwise))], None
-    fix = remedies.fixes[0]
-    lasts_s = fix.action.expires_after_s
-    then = f"It expires after {lasts_s / 60:.0f} min." if lasts_s else "Rolled back if worse."
-    then = "It cannot be undone." if fix.action.restart else then
-    preview = muted([html.Code(fix.summary), html.Br(), then])
-    return [html.H3(fix.title), html.P(prose(fix.reason)), preview], fix
+    fixes = client.fixes(incident.id)
+    if not fixes:
+        return [advice, muted("No further change of routing or batching is likely to help.")], None
+    return [html.H3(fixes[0].title), html.P(prose(fixes[0].reason))], fixes[0]
