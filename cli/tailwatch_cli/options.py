@@ -17,6 +17,20 @@ Port = Annotated[int | None, Option(help="Port of the dashboard and the API. Def
 OtlpHttpPort = Annotated[int | None, Option(help="Port for OTLP over HTTP. Default: 4318.")]
 OtlpGrpcPort = Annotated[int | None, Option(help="Port for OTLP over gRPC. Default: 4317.")]
 
+# How to read a table that a person has saved.
+DecimalMark = Annotated[
+    str | None, Option(metavar=".|,", help="The decimal mark, if the file does not show it.")
+]
+DateOrder = Annotated[
+    str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 01/02/2024.")
+]
+Timezone = Annotated[
+    str | None, Option(metavar="ZONE", help="Of times that have no zone. Default: UTC.")
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of text that is not UTF-8 and has no BOM.")
+]
+
 
 def moment(option: str, text: str | None) -> datetime | None:
     if text is None:

@@ -13,7 +13,7 @@ from tailwatch_analyzer.diagnosis.evidence import (
     most_telling,
     said,
 )
-from tailwatch_analyzer.diagnosis.kinds import KINDS
+from tailwatch_analyzer.diagnosis.kinds import KINDS, placed
 from tailwatch_analyzer.diagnosis.scene import Contrast
 from tailwatch_analyzer.wording import percent
 
@@ -52,7 +52,7 @@ def describe(case: Case, finding: Finding, stages: Collection[Stage], score: flo
         instance=instance,
         stage=stage,
         kind=finding.kind,
-        title=f"{title} {'on one replica of' if instance else 'in'} {service}",
+        title=placed(title, service, instance),
         summary=f"{title} {place} {service}: {', and '.join(filter(None, facts))}.",
         advice=advice,
         score=score,

@@ -165,3 +165,7 @@ KINDS = {
         "when it began.",
     ),
 }
+
+
+def placed(title: str, service: str, instance: str | None) -> str:
+    return f"{title} {'on one replica of' if instance else 'in'} {service}"

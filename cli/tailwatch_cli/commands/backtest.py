@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from tailwatch_cli.options import DateOrder, DecimalMark, Encoding, Timezone
 from tailwatch_cli.terminal import Format, print_csv, print_json, print_table
 
 
@@ -25,18 +26,10 @@ def backtest(
         list[str] | None,
         Option(metavar="ROLE=HEADER", help="What a column is, as in value=p99. Repeatable."),
     ] = None,
-    decimal: Annotated[
-        str | None, Option(metavar=".|,", help="The decimal mark, if the file does not show it.")
-    ] = None,
-    date_order: Annotated[
-        str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 01/02/2024.")
-    ] = None,
-    timezone: Annotated[
-        str | None, Option(metavar="ZONE", help="Of times that have no zone. Default: UTC.")
-    ] = None,
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="Of text that is not UTF-8 and has no BOM.")
-    ] = None,
+    decimal: DecimalMark = None,
+    date_order: DateOrder = None,
+    timezone: Timezone = None,
+    encoding: Encoding = None,
 ) -> None:
     """Run the live detector over recorded series, point by point, and list its alerts.
 

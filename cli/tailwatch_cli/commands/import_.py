@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from tailwatch_cli.options import ConfigFile, Data
+from tailwatch_cli.options import ConfigFile, Data, DateOrder, DecimalMark, Encoding, Timezone
 
 Lacking = Annotated[str | None, Option(metavar="NAME", help="For rows of a table that name none.")]
 
@@ -28,18 +28,10 @@ def import_(
     duration_unit: Annotated[
         str | None, Option(metavar="ns|us|ms|s|min", help="Of durations that have no unit.")
     ] = None,
-    decimal: Annotated[
-        str | None, Option(metavar=".|,", help="The decimal mark, if the file does not show it.")
-    ] = None,
-    date_order: Annotated[
-        str | None, Option(metavar="dmy|mdy|ymd", help="How to read a date such as 01/02/2024.")
-    ] = None,
-    timezone: Annotated[
-        str | None, Option(metavar="ZONE", help="Of times that have no zone. Default: UTC.")
-    ] = None,
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="Of text that is not UTF-8 and has no BOM.")
-    ] = None,
+    decimal: DecimalMark = None,
+    date_order: DateOrder = None,
+    timezone: Timezone = None,
+    encoding: Encoding = None,
 ) -> None:
     """Store traces, metrics or request logs from files, whether or not `tailwatch up` is running.
 

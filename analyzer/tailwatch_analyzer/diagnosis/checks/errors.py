@@ -7,7 +7,7 @@ from scipy.stats import binom
 from tailwatch.api import Cause
 from tailwatch.conventions import Stage
 from tailwatch_analyzer.diagnosis.evidence import against_normal, figure
-from tailwatch_analyzer.diagnosis.kinds import KINDS, Kind
+from tailwatch_analyzer.diagnosis.kinds import KINDS, Kind, placed
 from tailwatch_analyzer.diagnosis.scene import Contrast, Scene
 from tailwatch_analyzer.diagnosis.views import completed
 
@@ -87,7 +87,7 @@ def _failing(service: str, requests: Contrast) -> Cause | None:
         instance=instance,
         stage=stage,
         kind=Kind.ERRORS,
-        title=f"{title} {'on one replica of' if instance else 'in'} {service}",
+        title=placed(title, service, instance),
         summary=f"{title} in {service}: {', '.join(facts)}.",
         advice=advice,
         # A failure is taken to be as bad as a request that is a hundred times slower.
